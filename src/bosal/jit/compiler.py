@@ -2,44 +2,54 @@
 
 import functools
 import itertools
-import sys
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from bosal.jit.emitter import SYMBOL
-from bosal.jit.targets.portable import Target
+from bosal.jit.targets.portable import HOST, Target
 
-# JITLink keeps a kernel's code and constants together, within reach of 32-bit offsets. The older linker, the only one
-# on Windows, may put them any distance apart.
-_CONTIGUOUS = sys.platform != "win32"
 _library_numbers = itertools.count()
 
 
+def _is_contiguous(triple: str) -> bool:
+    """JITLink keeps a kernel's code and constants together, within reach of 32-bit offsets.
+
+    The older linker, the only one on Windows, may put them any distance apart.
+    """
+    return "windows" not in triple
+
+
 @functools.cache
-def _native() -> llvm.Target:
+def _initialise(foreign: bool) -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
-    return llvm.Target.from_triple(llvm.get_process_triple())
+    if foreign:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
 
 
 @functools.cache
 def _machine(target: Target) -> llvm.TargetMachine:
+    _initialise(foreign=target.triple != HOST)
     features = ",".join(f"+{feature}" for feature in target.features)
-    reloc, model = ("pic", "small") if _CONTIGUOUS else ("static", "large")
-    return _native().create_target_machine(target.cpu, features, opt=3, reloc=reloc, codemodel=model, jit=True)
+    reloc, model = ("pic", "small") if _is_contiguous(target.triple) else ("static", "large")
+    if target.architecture == "wasm32":
+        reloc = "static"  # position-independent WebAssembly needs a dynamic loader
+    backend = llvm.Target.from_triple(target.triple)
+    return backend.create_target_machine(target.cpu, features, opt=3, reloc=reloc, codemodel=model, jit=True)
 
 
 @functools.cache
 def _linker() -> llvm.LLJIT:
-    _native()
-    return llvm.create_lljit_compiler(use_jit_link=_CONTIGUOUS)
+    _initialise(foreign=False)
+    return llvm.create_lljit_compiler(use_jit_link=_is_contiguous(HOST))
 
 
 def identity(target: Target) -> str:
     """All that object code depends on, besides the kernel."""
-    return f"{llvm.llvm_version_info} {llvm.get_process_triple()} {target.name} {target.cpu} {target.features}"
+    return f"{llvm.llvm_version_info} {target.triple} {target.name} {target.cpu} {target.features}"
 
 
 def _optimise(source: str, target: Target) -> llvm.ModuleRef:
@@ -58,6 +68,7 @@ def _optimise(source: str, target: Target) -> llvm.ModuleRef:
 
 
 def object_code(source: str, target: Target) -> bytes:
+    """A relocatable object for the target's triple, to link here or ahead of time. It may hold several functions."""
     return bytes(_machine(target).emit_object(_optimise(source, target)))
 
 

@@ -6,16 +6,31 @@ import os
 import llvmlite.binding as llvm
 
 from bosal.errors import BosalError
-from bosal.jit.targets.portable import Target
+from bosal.jit.targets.arm import Neon, NeonDot
+from bosal.jit.targets.portable import HOST, Target
 from bosal.jit.targets.x86 import Avx2, Avx512, AvxVnni
 
-TARGETS = (Avx512(), AvxVnni(), Avx2(), Target())  # the fastest first
+TARGETS = (Avx512(), AvxVnni(), Avx2(), NeonDot(), Neon(), Target())  # the fastest first
+_INSTRUCTION_SET = ("name", "architecture", "features", "cpu")
 
 
 @functools.cache
 def available_targets() -> dict[str, Target]:
     host = llvm.get_host_cpu_features()
-    return {target.name: target for target in TARGETS if all(host.get(feature) for feature in target.features)}
+    native = (target for target in TARGETS if target.triple == HOST)
+    return {target.name: target for target in native if all(host.get(feature) for feature in target.features)}
+
+
+@functools.cache
+def twin(target: Target) -> Target:
+    """A target that runs here, with the layouts and the results of `target`, from the portable primitives."""
+    result = Target()
+    for name, default in vars(Target).items():
+        if not (name.startswith("_") or name in _INSTRUCTION_SET or callable(default)):
+            setattr(result, name, getattr(target, name))
+    fastest = next(iter(available_targets().values()))
+    result.name, result.cpu, result.features = f"twin of {target.name}", fastest.cpu, fastest.features
+    return result
 
 
 def default_target() -> Target:

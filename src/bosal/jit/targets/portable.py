@@ -1,11 +1,20 @@
 """The primitives that a target supplies, defined in plain vector arithmetic that any CPU runs."""
 
-import platform
 from collections.abc import Sequence
 
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from bosal.jit.emitter import builder
 from bosal.jit.memory import Pointer
 from bosal.jit.types import F16, F32, I8, I32, I64, U8, U16, U32
 from bosal.jit.values import Value, constant, intrinsic, select
+
+HOST = llvm.get_process_triple()
+
+
+def architecture_of(triple: str) -> str:
+    return triple.split("-")[0].replace("arm64", "aarch64")
 
 
 class ByteSum:
@@ -30,7 +39,10 @@ class ByteSum:
 
 
 class Target:
+    """An instance makes code for one triple: by default this process's, or Linux on its own architecture."""
+
     name = "portable"
+    architecture = architecture_of(HOST)
     features: tuple[str, ...] = ()  # as LLVM names them; the target runs on any CPU that has them all
     cpu = "generic"
     lanes = 4  # of 32 bits, in a vector register
@@ -39,6 +51,11 @@ class Target:
     streams = 1  # far-apart places in memory that a thread reads at once: 1, or one for each panel
     fuses = False  # has a fused multiply-add
     byte_sum: type[ByteSum] = ByteSum
+
+    def __init__(self, triple: str | None = None) -> None:
+        at_home = self.architecture == architecture_of(HOST)
+        self.triple = triple or (HOST if at_home else f"{self.architecture}-unknown-linux-gnu")
+        self.architecture = architecture_of(self.triple)
 
     def __repr__(self) -> str:
         return self.name
@@ -88,5 +105,20 @@ class Target:
 
     def ticks(self) -> Value:
         """A counter that rises steadily, at any rate."""
-        on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        return intrinsic("readcyclecounter" if on_x86 else "readsteadycounter", I64)
+        return intrinsic("readcyclecounter" if self.architecture == "x86_64" else "readsteadycounter", I64)
+
+
+def _halves(lanes: int) -> ir.Type:
+    return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
+
+
+class HardwareHalves(Target):
+    """A base for targets on which LLVM converts halves with an instruction, not a call."""
+
+    def widen_half(self, half: Value) -> Value:
+        result = F32.vector(half.type.lanes)
+        return Value(result, builder().fpext(builder().bitcast(half.llvm, _halves(result.lanes)), result.llvm))
+
+    def narrow_half(self, value: Value) -> Value:
+        result = F16.vector(value.type.lanes)
+        return Value(result, builder().bitcast(builder().fptrunc(value.llvm, _halves(result.lanes)), result.llvm))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from bosal.jit.emitter import active, builder
-from bosal.jit.targets.portable import ByteSum, Target
-from bosal.jit.types import F16, F32, I8, I16, I32, U8
+from bosal.jit.targets.portable import ByteSum, HardwareHalves
+from bosal.jit.types import I8, I16, I32, U8
 from bosal.jit.values import Value, constant, intrinsic
 
 
@@ -14,10 +14,6 @@ def _pin(value: Value) -> Value:
     """Keeps LLVM from reassociating a chain of sums into a tree, which spills."""
     signature = ir.FunctionType(value.type.llvm, [value.type.llvm])
     return Value(value.type, builder().asm(signature, "", "=v,0", [value.llvm], side_effect=True))
-
-
-def _halves(lanes: int) -> ir.Type:
-    return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
 
 
 class PairSum(ByteSum):
@@ -54,8 +50,9 @@ class QuadSum(ByteSum):
         self.sum = _pin(intrinsic(name, self.sum.type, self.sum, codes.view(U8), activations.view(I8)))
 
 
-class Avx2(Target):
+class Avx2(HardwareHalves):
     name = "avx2"
+    architecture = "x86_64"
     features: tuple[str, ...] = ("avx2", "fma", "f16c", "bmi", "bmi2")
     cpu = "x86-64"
     lanes = 8
@@ -70,14 +67,6 @@ class Avx2(Target):
 
     def permute(self, vector: Value, indices: Value) -> Value:
         return intrinsic("x86.avx2.permd", I32.vector(8), vector.view(I32), indices).view(vector.type.scalar)
-
-    def widen_half(self, half: Value) -> Value:
-        result = F32.vector(half.type.lanes)
-        return Value(result, builder().fpext(builder().bitcast(half.llvm, _halves(result.lanes)), result.llvm))
-
-    def narrow_half(self, value: Value) -> Value:
-        result = F16.vector(value.type.lanes)
-        return Value(result, builder().bitcast(builder().fptrunc(value.llvm, _halves(result.lanes)), result.llvm))
 
     def relax(self) -> None:
         active.get().intrinsic("llvm.x86.sse2.pause", ir.VoidType())
