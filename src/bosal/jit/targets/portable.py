@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import llvmlite.binding as llvm
+import numpy as np
 from llvmlite import ir
+from numpy.typing import NDArray
 
 from bosal.jit.emitter import builder
-from bosal.jit.memory import Pointer
-from bosal.jit.types import F16, F32, I8, I32, I64, U8, U16, U32
+from bosal.jit.memory import table
+from bosal.jit.types import F16, F32, I8, I32, I64, U8, U16, U32, U64
 from bosal.jit.values import Value, constant, intrinsic, select
 
 HOST = llvm.get_process_triple()
@@ -69,12 +71,12 @@ class Target:
             choices = [select(odd, high, low) for low, high in zip(choices[::2], choices[1::2], strict=True)]
         return choices[0].view(indices.type.scalar)
 
-    def gather(self, words: Pointer, indices: Value) -> Value:
-        """A vector of the 32-bit elements at a vector of indices."""
-        result = constant(0, words.type.vector(indices.type.lanes))
-        for lane in range(indices.type.lanes):
-            result = result.replace(lane, words[indices[lane]])
-        return result
+    def gather(self, entries: NDArray[np.uint16], indices: Value) -> Value:
+        """Replaces each 16 bits by that entry. The number of entries is a power of two, from 64 on."""
+        stored, result = table(entries), constant(0, indices.view(U16).type)
+        for lane in range(result.type.lanes):
+            result = result.replace(lane, stored[indices.view(U64)[lane // 4] >> lane % 4 * 16 & 0xFFFF])
+        return result.view(indices.type.scalar)
 
     def permute(self, vector: Value, indices: Value) -> Value:
         """The lanes at `indices`, of a vector of eight 32-bit lanes."""

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from llvmlite import ir
+from numpy.typing import NDArray
 
 from bosal.jit.emitter import active, builder
+from bosal.jit.memory import table
 from bosal.jit.targets.portable import ByteSum, HardwareHalves
-from bosal.jit.types import I8, I16, I32, U8
-from bosal.jit.values import Value, constant, intrinsic
+from bosal.jit.types import I8, I16, I32, U8, U16
+from bosal.jit.values import Value, constant, intrinsic, select
 
 
 def _pin(value: Value) -> Value:
@@ -86,3 +89,16 @@ class Avx512(Avx2):
     panels, streams = 2, 1
     byte_sum = QuadSum
     shuffle = "x86.avx512.pshuf.b.512"
+
+    def gather(self, entries: NDArray[np.uint16], indices: Value) -> Value:
+        """Each permutation looks among 64 entries, which is far quicker than the gather instruction."""
+        halves, stored = indices.view(U16), table(entries).vectors(32)
+
+        def among(first: int, count: int) -> Value:
+            if count == 64:
+                low, high = stored[first // 32], stored[first // 32 + 1]
+                return intrinsic("x86.avx512.vpermi2var.hi.512", halves.type, low, halves, high)
+            half = count // 2
+            return select((halves & half).equals(0), among(first, half), among(first + half, half))
+
+        return among(0, len(entries)).view(indices.type.scalar)

@@ -19,6 +19,7 @@ from bosal.jit.values import Index, Value, constant, select
 PART = 32  # weights that meet one block of activations
 WORDS = PART // 4  # a word is four byte codes, in one lane
 NIBBLES = 0x0F0F0F0F
+PAIRS = 0x03030303
 LOW_BITS = 0x01010101
 
 

@@ -1,12 +1,13 @@
 """IQ1, IQ2 and IQ3: each run of 4 or 8 weights is an index into a code book, with signs or a small shift."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bosal.backends.cpu.formats.base import NIBBLES, Block, CodeFormat, add_where_set, real
+from bosal.backends.cpu.formats.base import NIBBLES, PAIRS, Block, CodeFormat, add_where_set, real
 from bosal.jit.emitter import current_target
-from bosal.jit.memory import table
 from bosal.jit.types import F16, F32, U16
 from bosal.jit.values import Value
 
@@ -28,22 +29,30 @@ def _format(
         source = getattr(gguf.quants, name)
         source.init_grid()
         levels, ranks = np.unique(source.grid.reshape(source.grid_shape), return_inverse=True)
-        # An entry is one word of nibbles, each the rank of a level: four low ones, then four high ones if it has 8.
-        ranks = ranks.reshape(len(ranks), -1, 4).astype(np.uint8)
-        book = table((ranks[:, 0] | (ranks[:, 1] << 4 if ranks.shape[1] > 1 else 0)).view(np.uint32))
+        # An entry has a nibble for each byte of a word. That holds the rank of one level, or two ranks if there are 8.
+        ranks = ranks.reshape(len(ranks), -1, 4)
+        nibbles = ranks[:, 0] | (ranks[:, 1] << 2 if ranks.shape[1] > 1 else 0)
+        book = (nibbles << [0, 8, 4, 12]).sum(axis=1).astype(np.uint16)
         levels = np.resize(levels, 8)
         # IQ1 adds or takes away an eighth, so its codes count eighths. The others set the sign.
         plain, marked = (8 * levels + 1, 8 * levels - 1) if name.startswith("IQ1") else (levels, -levels)
         by_nibble = [zero + int(level) for level in (*plain, *marked)]
-        for eighth in range(4):
-            indices, marks = entries(block, part, eighth)
-            words = [current_target().gather(book, index) for index in indices]
-            if len(words) == 1:
-                words = [words[0] & NIBBLES, words[0] >> 4 & NIBBLES]
-            for half, word in enumerate(words):
-                yield current_target().lookup(by_nibble, add_where_set(word, 8, marks, 4 * half))
+        for first in (0, 2):
+            eighths = [entries(block, part, eighth) for eighth in (first, first + 1)]
+            words = _words(book, [index for indices, _ in eighths for index in indices])
+            for (_, marks), half in itertools.product(eighths, range(2)):
+                yield current_target().lookup(by_nibble, add_where_set(next(words), 8, marks, 4 * half))
 
     return CodeFormat(name, fields, 256, codes, scales, largest=2 * zero, zero=zero, span=span)
+
+
+def _words(book: NDArray[np.uint16], indices: list[Value]) -> Iterator[Value]:
+    """The four words of ranks that two or four entries hold."""
+    for first, second in zip(indices[::2], indices[1::2], strict=True):
+        both = current_target().gather(book, first | second << 16)
+        for entry in (both & 0xFFFF, both >> 16):
+            spread = entry | entry << 12
+            yield from (spread & NIBBLES,) if len(indices) == 4 else (spread & PAIRS, spread >> 2 & PAIRS)
 
 
 def _with_parity(signs: Value) -> Value:

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
-from bosal.backends.cpu.formats.base import LOW_BITS, NIBBLES, WORDS, Block, CodeFormat, real
+from bosal.backends.cpu.formats.base import LOW_BITS, NIBBLES, PAIRS, WORDS, Block, CodeFormat, real
 from bosal.backends.cpu.formats.simple import iq4_codes
 from bosal.jit.values import Value
 
-_PAIRS = 3 * LOW_BITS
-
 
 def _two_bits(block: Block, part: Value, name: str = "qs") -> Iterator[Value]:
-    return (block[name, part // 4 * WORDS + word] >> part % 4 * 2 & _PAIRS for word in range(WORDS))
+    return (block[name, part // 4 * WORDS + word] >> part % 4 * 2 & PAIRS for word in range(WORDS))
 
 
 def _four_bits(block: Block, part: Value) -> Iterator[Value]:
@@ -49,14 +47,14 @@ def _q2_offsets(block: Block) -> Iterator[Value]:
 
 def _q3_scales(block: Block) -> Iterator[Value]:
     high = block["scales", 2]
-    words = [block["scales", i % 2] >> i // 2 * 4 & NIBBLES | (high >> 2 * i & _PAIRS) << 4 for i in range(4)]
+    words = [block["scales", i % 2] >> i // 2 * 4 & NIBBLES | (high >> 2 * i & PAIRS) << 4 for i in range(4)]
     return _times_bytes(block["d"], words, less=32)
 
 
 def _six_bit_factors(factor: Value, block: Block, which: int) -> Iterator[Value]:
     """Four stand whole in word `which`. The other four keep their top bits there, and their low ones in word 2."""
     first, rest = block["scales", which], block["scales", 2]
-    return _times_bytes(factor, [first & 0x3F3F3F3F, rest >> 4 * which & NIBBLES | first >> 2 & _PAIRS << 4])
+    return _times_bytes(factor, [first & 0x3F3F3F3F, rest >> 4 * which & NIBBLES | first >> 2 & PAIRS << 4])
 
 
 def _q4_scales(block: Block) -> Iterator[Value]:

@@ -19,7 +19,7 @@ from bosal.backends.cpu.kernels.step import RUN, Step, entry
 from bosal.jit.control import loop, loop_while, task_index, when, worker_index
 from bosal.jit.emitter import current_target
 from bosal.jit.kernel import ByteArray, Float, FloatArray, Int, kernel
-from bosal.jit.maths import exp, fma, maximum, minimum, sum_lanes
+from bosal.jit.maths import ceil_div, exp, fma, maximum, minimum, sum_lanes
 from bosal.jit.memory import Pointer, Variable, local_array
 from bosal.jit.types import F32
 from bosal.jit.values import Value, constant, select
@@ -56,13 +56,22 @@ def attend(
     cap: Float,
     scratch: ByteArray,
     scratch_stride: Int,
+    threads: Int,
 ) -> Value:
-    """A task is one share of one cache head, for all the queries of one run that read that head."""
+    """A task is one share of one cache head, for the queries of one run that read that head.
+
+    If that leaves threads without a task, each head's group of queries is cut up among them.
+    """
     heads, shares, runs = queries["width"] // storage.head_size, _shares_up_to(step["last_position"]), step["run_count"]
-    group, tasks = heads // cache["heads"], cache["heads"] * shares * runs
+    whole_group, walks = heads // cache["heads"], cache["heads"] * shares * runs
+    cuts = minimum(ceil_div(threads, walks), whole_group)
+    tasks = walks * cuts
     lanes = math.gcd(storage.size, current_target().lanes)
     with when(task_index() < tasks):
-        head, share, run = task_index() // (shares * runs), task_index() // runs % shares, task_index() % runs
+        walk, cut = task_index() // cuts, task_index() % cuts
+        head, share, run = walk // (shares * runs), walk // runs % shares, walk % runs
+        first_head, last_head = (head * whole_group + whole_group * bound // cuts for bound in (cut, cut + 1))
+        group = last_head - first_head
         start, stop = entry(step, "runs", run), entry(step, "runs", run + 1)
         pages = HeadPages(storage, step, cache, entry(step, "row_sequences", start), head)
         first_position = entry(step, "positions", start)
@@ -70,12 +79,12 @@ def attend(
         states = (scratch + worker_index() * scratch_stride).cast(query_state(storage.size))
         with when(share < _shares_up_to(last_position)):
             with loop(count) as member:
-                query = row_of(queries, start + member // group) + (head * group + member % group) * storage.head_size
+                query = row_of(queries, start + member // group) + (first_head + member % group) * storage.head_size
                 _begin(pages, states + member, query, scale, first_position + member // group)
             visitors = Queries(states, count, cache["window"], cap if capped else None)
             _walk(pages, visitors, share, maximum(first_position - cache["window"] + 1, 0), last_position)
             with loop(count) as member:
-                state, query_head = states + member, head * group + member % group
+                state, query_head = states + member, first_head + member % group
                 place = (share * row_count(queries) + start + member // group) * heads + query_head
                 result = partials.cast(partial(storage)) + place
                 result["largest"], result["shift"] = state["largest"], 0 if capped else state["shift"]

@@ -94,6 +94,7 @@ def _add_part(
 ) -> None:
     target, words, whole = current_target(), format.span // 4, format.span == PART
     decoders = [format.codes(block, part) for block in blocks]
+    values: dict[tuple[int, int], Value] = {}
     for span in range(PART // format.span):
         negated = [(each["sum"] if whole else each.field("half_sums")[span]).splat(target.lanes) for each in inputs]
         sums = {(panel, token): target.byte_sum(format.largest, format.zero, negated[token]) for panel, token in totals}
@@ -105,10 +106,10 @@ def _add_part(
                     sums[panel, token].add(codes[panel], four)
         span_factors = [each.of(part, span) for each in factors]
         for token, activations in enumerate(inputs):
-            scale = activations["scale"]
             real_sum = activations["real_sum"] if whole else activations.field("half_sums")[span].to(F32)
             for panel, factor in enumerate(span_factors):
-                value = sums[panel, token].total().to(F32) * factor["scales"]
-                if format.offsets:
-                    value = fma(factor["offsets"], real_sum, value)
-                totals[panel, token].value = fma(value, scale, totals[panel, token].value)
+                cell, codes_sum = (panel, token), sums[panel, token].total().to(F32)
+                value = fma(codes_sum, factor["scales"], values[cell]) if span else codes_sum * factor["scales"]
+                values[cell] = fma(factor["offsets"], real_sum, value) if format.offsets else value
+                if (span + 1) * format.span == PART:
+                    totals[cell].value = fma(values[cell], activations["scale"], totals[cell].value)
