@@ -6,7 +6,7 @@ import os
 import llvmlite.binding as llvm
 
 from bosal.errors import BosalError
-from bosal.jit.targets.arm import Neon, NeonDot
+from bosal.jit.targets.arm import Neon, NeonDot, has_dot_products
 from bosal.jit.targets.portable import HOST, Target
 from bosal.jit.targets.x86 import Avx2, Avx512, AvxVnni
 
@@ -17,6 +17,7 @@ _INSTRUCTION_SET = ("name", "architecture", "features", "cpu")
 @functools.cache
 def available_targets() -> dict[str, Target]:
     host = llvm.get_host_cpu_features()
+    host["dotprod"] = Target.architecture == "aarch64" and has_dot_products()
     native = (target for target in TARGETS if target.triple == HOST)
     return {target.name: target for target in native if all(host.get(feature) for feature in target.features)}
 

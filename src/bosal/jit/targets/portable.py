@@ -62,6 +62,10 @@ class Target:
     def __repr__(self) -> str:
         return self.name
 
+    def spread(self, words: Pointer, index: int) -> Value:
+        """One 32-bit element in every lane. The array's length is a multiple of 4."""
+        return words[index].splat(self.lanes)
+
     def lookup(self, table: Sequence[int], indices: Value) -> Value:
         """Replaces each byte, which is below 16, by that entry of the table."""
         indices_by_byte = indices.view(U8)

@@ -101,7 +101,7 @@ def _add_part(
         for word in range(span * words, (span + 1) * words):
             codes = [next(decoder) for decoder in decoders]
             for token, activations in enumerate(inputs):
-                four = activations.field("codes")[word].splat(target.lanes)
+                four = target.spread(activations.field("codes"), word)
                 for panel in range(len(blocks)):
                     sums[panel, token].add(codes[panel], four)
         span_factors = [each.of(part, span) for each in factors]
