@@ -8,7 +8,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from bosal.jit.emitter import builder
-from bosal.jit.memory import table
+from bosal.jit.memory import Pointer, table
 from bosal.jit.types import F16, F32, I8, I32, I64, U8, U16, U32, U64
 from bosal.jit.values import Value, constant, intrinsic, select
 
