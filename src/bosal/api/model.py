@@ -17,6 +17,7 @@ from bosal.engine.loop import Stats
 from bosal.engine.sequence import ScoreJob
 from bosal.errors import BosalError, InvalidRequest
 from bosal.events import Completion
+from bosal.plan.demand import Demand, demand
 from bosal.plan.ops import Floats
 from bosal.request import Options, Request, checked_text
 from bosal.text.chat.messages import Messages
@@ -24,6 +25,7 @@ from bosal.text.chat.messages import Messages
 if TYPE_CHECKING:
     from bosal.api.session import Session
     from bosal.backends.cpu.backend import CpuBackend
+    from bosal.backends.cpu.limits import Limits
 
 Prompt = str | Iterable[int]
 
@@ -158,6 +160,16 @@ class Model:
 
     def op_seconds(self) -> dict[str, float]:
         return self._profiler().op_seconds()
+
+    def limits(self) -> "Limits":
+        """Measures this machine's memory bandwidth and multiply rate on as many threads as the model has."""
+        from bosal.backends.cpu.limits import Probe
+
+        return Probe(self._info["threads"]).measure()
+
+    def demand(self, tokens: int, logit_rows: int) -> Demand:
+        """The weights that a step over this many tokens must read, and the multiplications that it must do."""
+        return demand(self._runner.origin.plan, tokens, logit_rows)
 
     def close(self) -> None:
         """Cancels the requests that are under way, and frees the weights and the cache."""

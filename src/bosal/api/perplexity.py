@@ -51,13 +51,14 @@ def measure(
     if (total := len(tokens) - 1) < 1:
         raise InvalidRequest("The text is too short to predict any of it. Give at least two tokens.")
 
-    figures: list[list[float]] = []
+    figures: list[tuple[float, ...]] = []
     for first in range(0, total, window):
         inputs = tokens[first : min(first + window, total)]
         inputs[: len(vocabulary.start)] = vocabulary.start
         for slices in zip(*(_logit_slices(each, inputs) for each in runners), strict=True):
-            for rows in zip(*slices, strict=True):
-                figures.append(_figures(tokens[len(figures) + 1], *rows))
+            targets = tokens[len(figures) + 1 : len(figures) + 1 + len(slices[0])]
+            columns = [-runner.samplers.score(logits, targets) for logits in slices]
+            figures += zip(*columns, *(zip(*map(_compare, *slices), strict=True) if against else ()), strict=True)
             if progress:
                 progress(len(figures), total)
     return Perplexity.from_means(total, np.mean(figures, axis=0).tolist())
@@ -71,13 +72,9 @@ def _logit_slices(runner: Runner, tokens: list[int]) -> Iterator[Floats]:
         yield logits
 
 
-def _figures(target: int, logits: Floats, other_logits: Floats | None = None) -> list[float]:
-    ours = log_softmax(logits)
-    if other_logits is None:
-        return [-ours[target]]
-    theirs = log_softmax(other_logits)
-    divergence = (np.exp(theirs) * (theirs - ours)).sum()
-    return [-ours[target], -theirs[target], divergence, float(ours.argmax() == theirs.argmax())]
+def _compare(logits: Floats, other_logits: Floats) -> tuple[float, bool]:
+    ours, theirs = log_softmax(logits), log_softmax(other_logits)
+    return (np.exp(theirs) * (theirs - ours)).sum(), ours.argmax() == theirs.argmax()
 
 
 def log_softmax(logits: NDArray[np.floating]) -> NDArray[np.float64]:

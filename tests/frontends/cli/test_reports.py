@@ -1,6 +1,8 @@
 import json
+import math
 from importlib.metadata import version
 
+import gguf
 import pytest
 
 import bosal
@@ -57,6 +59,11 @@ def test_bench_runs_every_token_that_it_counts(command, path, monkeypatch):
     monkeypatch.setattr(bosal, "load", lambda *words, **options: loaded.append(load(*words, **options)) or loaded[0])
     result = json.loads(command("bench", path, "--prompt-tokens", 64, "--decode-tokens", 5, "--json").out)
     assert [row["sequences"] for row in result["results"]] == [1, 8]
+    alone, limits = result["results"][0], result["limits"]
+    products = sum(math.prod(each.shape) for each in gguf.GGUFReader(path).tensors if len(each.shape) == 2)
+    products -= loaded[0].info()["vocabulary"] * loaded[0].info()["width"]  # the embedding is only looked up
+    rate = alone["decode_share_of_multiply_rate"] * limits["multiplies_per_second"]
+    assert rate == pytest.approx(products * alone["decode_tokens_per_second"])
     stats = loaded[0].stats()
     assert (stats.cached_tokens, stats.prompt_tokens, stats.completion_tokens) == (0, 4 + 9 * 68, 1 + 9 * 7)
     assert "--max-sequences" in command("bench", path, "--sequences", 9).err

@@ -51,22 +51,37 @@ def run(arguments: argparse.Namespace) -> None:
 
         note(f"{info['name']}: {info['threads']} threads, {info['target']}, prefill {prompt}, decode {decode}")
         _complete(model, 1, SHORT_PROMPT, 1)  # the first step pages the weights in
-        results = []
+        limits, results = model.limits(), []
         for sequences in counts:
             runs = [
                 (_prefill(model, sequences, prompt), _decode(model, sequences, decode))
                 for _ in range(arguments.repeats)
             ]
-            rates = map(statistics.median, zip(*runs, strict=True))
-            names = ("sequences", "prefill_tokens_per_second", "decode_tokens_per_second")
-            results.append(dict(zip(names, (sequences, *rates), strict=True)))
+            prefills, decodes = map(statistics.median, zip(*runs, strict=True))
+            result: dict[str, float] = {"sequences": sequences}
+            for work, rate, tokens in (("prefill", prefills, sequences * prompt), ("decode", decodes, sequences)):
+                read, multiplied = (amount * rate / tokens for amount in model.demand(tokens, sequences))
+                result[f"{work}_tokens_per_second"] = rate
+                result[f"{work}_share_of_bandwidth"] = read / limits.bytes_per_second
+                result[f"{work}_share_of_multiply_rate"] = multiplied / limits.multiplies_per_second
+            results.append(result)
 
-    setting = {name: info[name] for name in ("name", "threads", "target", "kv")}
-    rows = [[round(value, 1) for value in result.values()] for result in results]
+    setting = {name: info[name] for name in ("name", "threads", "target", "kv")} | {"limits": limits._asdict()}
+    rows = [
+        (
+            work,
+            result["sequences"],
+            f"{result[f'{work}_tokens_per_second']:.1f}",
+            *(f"{result[f'{work}_share_of_{limit}']:.0%}" for limit in ("bandwidth", "multiply_rate")),
+        )
+        for work in ("prefill", "decode")
+        for result in results
+    ]
+    bandwidth, multiplies = (f"{limit / 1e9:,.1f}" for limit in limits)
     report(
         arguments,
         setting | {"prompt_tokens": prompt, "decode_tokens": decode, "results": results},
-        table([("sequences", "prefill tokens/s", "decode tokens/s"), *rows]),
+        table([("work", "sequences", "tokens/s", f"of {bandwidth} GB/s", f"of {multiplies} G int8 products/s"), *rows]),
     )
 
 
