@@ -28,17 +28,17 @@ class ByteLevel:
                 "The model names no pre-tokenizer, so the default one is used, which may lower its quality. "
                 "Convert the model again."
             )
-        rule = find_pre_tokenizer(name or "default")
+        self.rule = rule = find_pre_tokenizer(name or "default")
         self.add_bos = rule.add_bos
 
         # A byte without a token is left out, as in training. A stand-in keeps its neighbours from merging across it.
         missing = [character for character in ALPHABET if character not in ids]
         stand_ins = {character: vocabulary.size + index for index, character in enumerate(missing)}
         self._missing_bytes = {token: ALPHABET.index(character) for character, token in stand_ins.items()}
-        self._replacements: dict[int, list[int]] = {token: [] for token in stand_ins.values()}
+        self.replacements: dict[int, list[int]] = {token: [] for token in stand_ins.values()}
         # Merges can build a control token, which plain text must never yield.
         for text, token in vocabulary.of_kind(Kind.CONTROL, Kind.UNKNOWN).items():
-            self._replacements[token] = [ids[character] for character in text if character in ids]
+            self.replacements[token] = [ids[character] for character in text if character in ids]
 
         # The library would take a token that is not spelt in the alphabet for the one that has the same bytes.
         in_alphabet = frozenset(ALPHABET).issuperset
@@ -58,11 +58,11 @@ class ByteLevel:
             tokens = self._compiled.encode(text).ids
         except ValueError as error:
             raise InvalidRequest(f"The text cannot be cut into words ({error}). Shorten its longest run.") from error
-        if self._replacements.keys().isdisjoint(tokens):
+        if self.replacements.keys().isdisjoint(tokens):
             return tokens
         for token in self._missing_bytes.keys() & tokens:
             _warn_once_of_missing(self._missing_bytes[token])
-        return [part for token in tokens for part in self._replacements.get(token, (token,))]
+        return [part for token in tokens for part in self.replacements.get(token, (token,))]
 
     @staticmethod
     def unescape(text: str) -> bytes:

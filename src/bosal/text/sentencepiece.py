@@ -38,7 +38,7 @@ class CharacterLevel(ABC):
         seen: dict[str, list[int]] = {}
         for word in self._word_start.split(text.replace(" ", SPACE)):
             if word not in seen:
-                seen[word] = [token for piece in self._merge(word) for token in self._spell(piece)]
+                seen[word] = [token for piece in self._merge(word) for token in self.spell(piece)]
             tokens += seen[word]
         return tokens
 
@@ -67,11 +67,11 @@ class CharacterLevel(ABC):
                 offer(start, end)
         return [piece for piece in pieces if piece]
 
-    def _spell(self, piece: str) -> list[int]:
+    def spell(self, piece: str) -> list[int]:
         if piece in self._ids and piece not in self._control:
             return [self._ids[piece]]
         if piece in self._control and len(piece) > 1:  # plain text must never yield a control token
-            return [token for character in piece for token in self._spell(character)]
+            return [token for character in piece for token in self.spell(character)]
         try:
             return [self._ids[f"<0x{byte:02X}>"] for byte in piece.encode()]
         except KeyError:

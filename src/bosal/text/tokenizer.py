@@ -53,30 +53,30 @@ class Tokenizer:
         vocabulary.mark_controls(ids, self.end_tokens)
         self.control_tokens = vocabulary.of_kind(Kind.CONTROL, Kind.UNKNOWN)
 
-        self._encoder = ENCODERS[model](metadata, vocabulary, ids)
-        self.space_prefix = self._encoder.space_prefix  # whether encoding puts a space before the text
-        usually_adds_bos = self._encoder.add_bos and self.bos is not None
+        self.encoder = ENCODERS[model](metadata, vocabulary, ids)
+        self.space_prefix = self.encoder.space_prefix  # whether encoding puts a space before the text
+        usually_adds_bos = self.encoder.add_bos and self.bos is not None
         # Some Gemma 4 files deny the BOS that their model needs.
         self.add_bos = model == "gemma4" or metadata.flag("tokenizer.ggml.add_bos_token", usually_adds_bos)
         if self.add_bos and self.bos is None:
             raise damaged("prompts must begin with a BOS token, but it names none")
 
         user_defined = vocabulary.of_kind(Kind.USER_DEFINED)
-        self._plain_literals = _longest_first(user_defined)
+        self.plain_literals = _longest_first(user_defined)
         self._special_literals = _longest_first(user_defined | self.control_tokens)
         # GGUF does not record which tokens swallow the whitespace after them, so Phi-3's are known by its name.
         is_phi3 = "phi3" in metadata.string("general.name", "").lower().replace("phi-3", "phi3")
-        self._stripping = {
+        self.stripping = {
             token for text, token in self._special_literals if is_phi3 and text not in ("<unk>", "<s>", "<|endoftext|>")
         }
 
     def encode(self, text: str, special: bool = False) -> list[int]:
         """Adds no BOS. The text of a control token is plain text unless `special` is set."""
-        return self._encode([text], self._special_literals if special else self._plain_literals)
+        return self._encode([text], self._special_literals if special else self.plain_literals)
 
     def encode_parts(self, parts: Iterable[str | int]) -> list[int]:
         """A str is plain text, which never yields a control token, and an int is a token id."""
-        return self._encode(parts, self._plain_literals)
+        return self._encode(parts, self.plain_literals)
 
     def decode(self, tokens: Iterable[int], special: bool = False) -> str:
         """Control tokens are left out unless `special` is set. Bytes that are not UTF-8 become U+FFFD."""
@@ -89,7 +89,7 @@ class Tokenizer:
         text = self._vocabulary.texts[token]
         match self._vocabulary.kinds[token]:
             case Kind.NORMAL:
-                return self._encoder.unescape(text)
+                return self.encoder.unescape(text)
             case Kind.BYTE:
                 return bytes.fromhex(text[3:5])
             case Kind.USER_DEFINED:
@@ -110,8 +110,8 @@ class Tokenizer:
                 if not isinstance(piece, str):
                     self._check(piece)
                     tokens.append(piece)
-                elif text := piece.lstrip(" \t\n\v\f\r") if tokens and tokens[-1] in self._stripping else piece:
-                    tokens += self._encoder.encode(" " + text if self.space_prefix else text)
+                elif text := piece.lstrip(" \t\n\v\f\r") if tokens and tokens[-1] in self.stripping else piece:
+                    tokens += self.encoder.encode(" " + text if self.space_prefix else text)
         return tokens
 
     def _check(self, token: int) -> None:

@@ -57,6 +57,13 @@ class ChatFormat:
             tool_schemas={tool.name: tool.schema for tool in offer.allowed if not tool.is_lenient},
         )
 
+    def outline(self, messages: Messages) -> tuple[list[str | int], ReplyShape]:
+        """For default options: the prompt as texts and control tokens, before a BOS is added, and its reply's shape."""
+        options = Options()
+        text = self._render(read_messages(messages), read_offer(options), options, "")
+        state = self._block.state_after(unmarked(text)) if self._block else BlockState.CLOSED
+        return self._controls.split(text), ReplyShape(self._block, state, None, ())
+
     def count_tokens(self, text: str) -> int:
         return len(self._tokenizer.encode_parts([text]))
 
