@@ -43,17 +43,15 @@ _lock = threading.Lock()  # LLVM's context serves one thread at a time
 
 @functools.cache
 def _folder_digest(folder: Path) -> str:
-    """A kernel draws on its own layer, the language and the plan's constants."""
-    files = (file for root in (folder, _LAYERS / "jit", _LAYERS / "plan") for file in sorted(root.rglob("*.py")))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(folder.rglob("*.py")))).hexdigest()
 
 
 def source_digest(file: str) -> str:
-    """Changes with any source that the kernels of this file can draw on."""
+    """Changes with all that this file's kernels can draw on: their own layer, the language and the plan."""
     folder = Path(file).parent
     while folder.is_relative_to(_LAYERS) and _LAYERS not in (folder, folder.parent):
         folder = folder.parent
-    return _folder_digest(folder)
+    return "".join(map(_folder_digest, (folder, _LAYERS / "jit", _LAYERS / "plan")))
 
 
 class Call:
