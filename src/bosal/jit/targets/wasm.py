@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 
+from llvmlite import ir
+
+from bosal.jit.emitter import ADDRESS, active
+from bosal.jit.memory import Pointer
 from bosal.jit.targets.portable import ByteSum, Target
-from bosal.jit.types import F32, I16, I32, I64, U8, U32
+from bosal.jit.types import F32, I16, I32, I64, U8, U32, Type
 from bosal.jit.values import Value, constant, intrinsic, select
 
 _LOW_BYTES, _HIGH_BYTES = 0x00FF00FF, 0xFF00FF00
@@ -11,6 +15,14 @@ _LOW_BYTES, _HIGH_BYTES = 0x00FF00FF, 0xFF00FF00
 
 def _dot(left: Value, right: Value) -> Value:
     return intrinsic("wasm.dot", I32.vector(4), left.view(I16), right.view(I16))
+
+
+def _sink(type: Type) -> Pointer:
+    """Memory that nothing reads. V8 makes all loads first and then spills them, but moves none across a store."""
+    module = active.get().module
+    sink = ir.GlobalVariable(module, type.llvm, module.get_unique_name("sink"))
+    sink.initializer, sink.linkage, sink.type = type.llvm(None), "private", ADDRESS
+    return Pointer(type, sink)
 
 
 class HalfWordSum(ByteSum):
@@ -22,7 +34,7 @@ class HalfWordSum(ByteSum):
     def __init__(self, largest: int, zero: int, negated_sum: Value) -> None:
         self.centre = 128 if largest > 127 else 0
         super().__init__(largest, zero - self.centre, negated_sum)
-        self.scaled = constant(0, self.sum.type)
+        self.scaled, self.sink = constant(0, self.sum.type), _sink(self.sum.type)
 
     def add(self, codes: Value, activations: Value) -> None:
         codes, pairs = codes.view(U32), activations.view(I16)
@@ -32,6 +44,7 @@ class HalfWordSum(ByteSum):
         else:
             self.scaled += _dot(codes & _LOW_BYTES, pairs << 8)
         self.scaled += _dot(codes & _HIGH_BYTES, pairs >> 8)
+        self.sink[0] = self.scaled
 
     def total(self) -> Value:
         return self.sum + (self.scaled >> 8)
