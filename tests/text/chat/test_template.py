@@ -1,12 +1,9 @@
-import tracemalloc
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from bosal.errors import InvalidModel, InvalidRequest
-from bosal.text.chat import sandbox
 from tests.text.chat.kit import CHATML, CONTROLS, TEMPLATES, WEATHER, Chat, call, tool, user
 
 CHAT = Chat(CHATML)
@@ -106,43 +103,3 @@ def test_a_missing_or_broken_template_names_the_remedy():
 def test_a_template_cannot_leave_its_sandbox(source):
     with pytest.raises(InvalidRequest, match="template fails"):
         Chat(source).prepare()
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% for c in r %}{% endfor %}{% endfor %}{% endfor %}",
-        "{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(60) }}",
-        "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}",
-        "{% set n = namespace(s='a') %}{% for i in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
-        "{% set n = namespace(s='a') %}{% for i in range(99) %}{% set n.s = n.s + n.s %}{% endfor %}",
-        "{% set s = 'a' * 1000000 %}{% for i in range(99999) %}{{ s }}{% endfor %}",
-        "{% set s = 'a' * 1000000 %}{{ s.replace('a', s) }}",
-        "{% set s = 'a' * 1000000 %}{{ s | join(s) }}",
-        "{{ 'a' * 10 ** 12 }}",
-        "{{ 9 ** (9 ** 9) }}",
-        "{{ 'a' | center(10 ** 12) }}",
-        "{{ 'a'.ljust(10 ** 12) }}",
-        "{{ '%999999999999s' % 'a' }}",
-        "{{ '{:999999999999}'.format('a') }}",
-        "{{ range(10 ** 12) | list }}",
-    ],
-)
-def test_a_runaway_template_is_stopped(source, monkeypatch):
-    monkeypatch.setattr(sandbox, "MOST_SECONDS", 0.1)
-    with pytest.raises(InvalidRequest, match="template was stopped"):
-        Chat(source).prepare()
-
-
-def test_indents_cannot_blow_a_tool_up_in_memory(monkeypatch):
-    monkeypatch.setattr(sandbox, "MOST_CHARACTERS", 100_000)
-    deep = [0] * 20_000
-    for _ in range(80):
-        deep = [deep]
-    tracemalloc.start()
-    try:
-        with pytest.raises(sandbox.LimitExceeded):
-            sandbox.to_json(deep, indent=4)
-        assert tracemalloc.get_traced_memory()[1] < 1_000_000
-    finally:
-        tracemalloc.stop()

@@ -1,96 +1,82 @@
-"""The Jinja environment of `transformers`, with limits on time and size: a template is part of a downloaded file."""
+"""The Jinja environment of `transformers`, in which every step of a template is held to the current `Budget`."""
 
 import functools
 import json
-import re
-import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any, ClassVar
 
 from jinja2 import TemplateError, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
 
-MOST_SECONDS = 5.0
-MOST_CHARACTERS = 32_000_000
-MOST_PADDING = 1000
-MOST_INTEGER_BITS = 4096
+from bosal.text.chat import growth
+from bosal.text.chat.budget import check_bits, check_size, current
 
-PADDERS = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice", "tojson", "to_bytes", "round"}
-WIDE_FIELD = re.compile(r"%[^a-zA-Z%]*(?:\d{4}|\*)|\{[^{}]*:[^{}]*(?:\d{4}|\{)")
+GATHERING_FILTERS = {"batch", "groupby", "join", "list", "max", "min", "slice", "sort", "sum", "unique"}
+CONSTANT_FILTERS = {"count", "d", "default", "first", "items", "last", "length"}  # they take no time, and build nothing
+SEARCHING_TESTS = {"in", "lower", "upper", "eq", "equalto", "ne", "lt", "le", "gt", "ge", "lessthan", "greaterthan"}
+DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
 class Refusal(TemplateError):
     """The template's own verdict on a conversation."""
 
 
-class LimitExceeded(TemplateError):
-    pass
+class QuietNamespace(Namespace):
+    """What it holds can change after it is weighed, so it does not show that."""
+
+    def __repr__(self) -> str:
+        return "<Namespace>"
 
 
-def check_size(size: int) -> None:
-    if size > MOST_CHARACTERS:
-        raise LimitExceeded(f"it builds a text of more than {MOST_CHARACTERS:,} characters")
-
-
-def check_time(deadline: float) -> None:
-    if time.thread_time() > deadline:
-        raise LimitExceeded(f"it runs for more than {MOST_SECONDS:g} seconds")
-
-
-def sized(value: Any) -> Any:
-    if isinstance(value, str | list | tuple):
-        check_size(len(value))
-    return value
-
-
-def check_growth(name: str, subject: Any, arguments: list[Any]) -> None:
-    """Refuses, before it runs, a method or filter whose result can be far larger than its operands."""
-    if name in PADDERS:
-        widths = [len(value) if isinstance(value, str) else value for value in arguments]
-        if any(isinstance(width, int) and abs(width) > MOST_PADDING for width in widths):
-            raise LimitExceeded(f"it pads a text by more than {MOST_PADDING} characters")
-    elif name in ("format", "format_map") and isinstance(subject, str) and WIDE_FIELD.search(subject):
-        raise LimitExceeded(f"it pads a text by more than {MOST_PADDING} characters")
-    elif name == "replace" and len(arguments) > 1:
-        check_size(str(subject).count(str(arguments[0])) * len(str(arguments[1])))
-    elif name == "join" and arguments and isinstance(subject, Sized) and isinstance(arguments[0], Sized):
-        check_size(len(subject) * len(arguments[0]))
-
-
-def limited_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def limited(function: Callable[..., Any], check: growth.Check | None, gathers: bool = False) -> Callable[..., Any]:
     first = 1 if hasattr(function, "jinja_pass_arg") else 0  # such a filter gets Jinja's state before its subject
 
     @functools.wraps(function)
-    def limited(*arguments: Any, **keywords: Any) -> Any:
-        check_growth(name, arguments[first], [*arguments[first + 1 :], *keywords.values()])
-        return sized(function(*arguments, **keywords))
+    def step(*arguments: Any, **keywords: Any) -> Any:
+        budget = current()
+        if check:
+            check(*arguments[first:], **keywords)
+        if gathers:
+            subject, *rest = arguments[first:]
+            between = sum(map(budget.weigh, (*rest, *keywords.values())))
+            arguments = (*arguments[:first], budget.gathered(subject, between), *rest)
+        return budget.keep(function(*arguments, **keywords))
 
-    return limited
-
-
-@pass_context
-def timed(context: Context, items: Iterable[Any]) -> Iterator[Any]:
-    deadline = context["_deadline"]
-    for item in items:
-        check_time(deadline)
-        yield item
+    return step
 
 
 def joined(pieces: Iterable[str]) -> str:
     kept, size = [], 0
     for piece in pieces:
-        size += len(piece)
-        check_size(size)
+        check_size(size := size + len(piece))
         kept.append(piece)
-    return "".join(kept)
+    return current().keep("".join(kept))
+
+
+def sliced(part: Any) -> Any:
+    """A part weighs no more than the whole."""
+    current().pause()
+    return part
+
+
+@pass_context  # which keeps Jinja from working outputs out while it compiles
+def shown(context: Context, value: Any) -> Any:
+    return value if isinstance(value, str) else current().keep(str(value))
 
 
 def raise_exception(message: Any) -> None:
     raise Refusal(str(message))
+
+
+def strftime_now(form: str) -> str:
+    growth.narrow(None, form)
+    return datetime.now().strftime(form)
 
 
 def to_json(
@@ -98,8 +84,10 @@ def to_json(
 ) -> str:
     """Unlike Jinja's filter, it keeps the order of keys and escapes nothing for HTML."""
     encoder = json.JSONEncoder(ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+    if indent is None and max(map(len, separators or [""])) <= 2:
+        return encoder.encode(value)
     # Indents can make a deeply nested tool hundreds of times its size, so such a text is measured as it grows.
-    return encoder.encode(value) if indent is None else joined(encoder.iterencode(value))
+    return joined(current().each(encoder.iterencode(value)))
 
 
 class GenerationTag(Extension):
@@ -112,34 +100,94 @@ class GenerationTag(Extension):
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
 
 
+class Metering(NodeTransformer):
+    """Routes through the budget the steps for which Jinja's sandbox has no hook."""
+
+    def visit(self, node: nodes.Node, *arguments: Any, **keywords: Any) -> Any:
+        node = super().visit(node)
+        match node:
+            case nodes.For():
+                node.iter = _through("_each", node.iter)
+            case nodes.Concat():
+                return _through("_joined", nodes.List(node.nodes, lineno=node.lineno))
+            case nodes.Call() | nodes.Filter() | nodes.Test() if node.dyn_args:
+                node.dyn_args = _through("_gathered", node.dyn_args)
+            case nodes.Getitem(arg=nodes.Slice()):
+                return _through("_sliced", node)
+            case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne", expr=nodes.Const())]) | nodes.Tuple(ctx="store"):
+                pass
+            case nodes.Compare() | nodes.Dict():
+                return _through("_kept", node)
+            case nodes.List() | nodes.Tuple() if not all(isinstance(item, nodes.Const) for item in node.items):
+                return _through("_kept", node)
+        return node
+
+
+def _through(name: str, node: nodes.Expr) -> nodes.Expr:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+
+
 class Sandbox(ImmutableSandboxedEnvironment):
-    """Rendering needs the variable `_deadline`, in seconds of the thread's CPU time."""
+    """It runs trees that `Metering` has visited."""
 
     intercepted_binops = frozenset({"+", "*", "**", "%"})
     concat: ClassVar[Any] = staticmethod(joined)  # type: ignore[misc]
 
     def __init__(self) -> None:
-        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, GenerationTag])
+        extensions = [loopcontrols, GenerationTag]
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions, optimized=False, finalize=shown)
         del self.globals["lipsum"]
-        self.globals.update(raise_exception=raise_exception, strftime_now=lambda form: datetime.now().strftime(form))
-        filters: dict[str, Any] = {**self.filters, "tojson": to_json}
-        self.filters = {name: limited_filter(name, function) for name, function in filters.items()}
-        self.filters.update(_timed=timed, _joined=lambda operands: joined(map(str, operands)))
+        self.globals.update(raise_exception=raise_exception, strftime_now=strftime_now, namespace=QuietNamespace)
+        self.filters["tojson"] = to_json
+        for name in self.filters.keys() - CONSTANT_FILTERS:
+            self.filters[name] = limited(self.filters[name], growth.FILTERS.get(name), name in GATHERING_FILTERS)
+        for name in {*SEARCHING_TESTS, *growth.TESTS, *(name for name in self.tests if not name.isalpha())}:
+            self.tests[name] = limited(self.tests[name], growth.TESTS.get(name))
+        self.filters.update(
+            _each=lambda items: current().each(items),
+            _gathered=lambda items: current().gathered(items),
+            _joined=lambda operands: joined(map(str, operands)),
+            _kept=lambda value: current().keep(value),
+            _sliced=sliced,
+        )
+
+    def is_safe_attribute(self, subject: Any, name: str, value: Any) -> bool:
+        return name not in growth.BARRED_METHODS and super().is_safe_attribute(subject, name, value)
+
+    def getattr(self, subject: Any, name: str) -> Any:
+        if type(subject) is dict and name not in DICT_ATTRIBUTES:  # Jinja finds this out by way of two exceptions
+            return subject[name] if name in subject else self.undefined(obj=subject, name=name)
+        return super().getattr(subject, name)
+
+    def getitem(self, subject: Any, key: Any) -> Any:
+        current().pause()  # filters that take an `attribute` come here for each item
+        return super().getitem(subject, key)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        check_time(context["_deadline"])
+        budget = current()
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
-        check_growth(getattr(method, "__name__", ""), getattr(method, "__self__", None), [*arguments])
-        return sized(super().call(context, function, *arguments, **keywords))
+        given = {key: value for key, value in keywords.items() if key not in ("_loop_vars", "_block_vars")}
+        if isinstance(function, LoopContext) and arguments:
+            arguments = (budget.each(arguments[0]),)
+        elif isinstance(subject := getattr(method, "__self__", None), str):
+            if method.__name__ == "join" and arguments:
+                arguments = (budget.gathered(arguments[0], len(subject)),)
+            elif check := growth.METHODS.get(method.__name__):
+                check(subject, *arguments, **given)
+        elif subject is None:  # a macro, or another function that may keep its arguments together
+            check_size(sum(map(budget.weigh, (*arguments, *given.values()))))
+        budget.pause()
+        return budget.keep(super().call(context, function, *arguments, **keywords))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if isinstance(left, int) and isinstance(right, int):
-            if left.bit_length() * (right if operator == "**" else 1) > MOST_INTEGER_BITS:
-                raise LimitExceeded(f"it builds a number of more than {MOST_INTEGER_BITS} bits")
-        elif operator == "*" and isinstance(left, int) != isinstance(right, int):
+        budget = current()
+        if operator == "+":
+            return budget.keep(budget.add(left, right) if type(left) is list else left + right)
+        if operator == "%":
+            growth.percent(left, right)
+        elif isinstance(left, int) and isinstance(right, int):
+            check_bits(left.bit_length() * right if operator == "**" and abs(left) > 1 else 0)
+        elif isinstance(left, int) or isinstance(right, int):
             times, repeated = (left, right) if isinstance(left, int) else (right, left)
-            if isinstance(repeated, Sized):
-                check_size(len(str(repeated)) * times)
-        elif operator == "%":
-            check_growth("format", left, [])
-        return sized(super().call_binop(context, operator, left, right))
+            check_size(budget.weigh(repeated) * times)
+        return budget.keep(self.binop_table[operator](left, right))

@@ -1,17 +1,17 @@
 """A model's own chat template, rendered so that only its literals yield control tokens."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
-from jinja2 import TemplateSyntaxError, nodes
-from jinja2.visitor import NodeTransformer
+from jinja2 import TemplateError, nodes
 
 from bosal.errors import InvalidModel, InvalidRequest
 from bosal.text.chat import sandbox
+from bosal.text.chat.budget import Budget, LimitExceeded
 from bosal.text.chat.controls import Controls, unmarked
 from bosal.text.chat.messages import Message
 
+MOST_SOURCE_CHARACTERS = 250_000
 SWITCHES = ("enable_thinking", "thinking")  # the variables with which templates turn reasoning on and off
 WITHOUT_TEMPLATE = "Complete plain text instead, with generate() or `bosal run --raw`."
 
@@ -20,11 +20,16 @@ class TemplateRefusal(InvalidRequest):
     """The template rejects, or fails on, one conversation."""
 
 
-class Instrument(NodeTransformer):
-    """Marks the control tokens in literals, and routes loops and `~` through the sandbox's limits."""
+class Marking(sandbox.Metering):
+    """Also marks the control tokens in literals, and collects the names of variables."""
 
     def __init__(self, controls: Controls) -> None:
         self._controls = controls
+        self.names: set[str] = set()
+
+    def visit_Name(self, node: nodes.Name) -> nodes.Node:
+        self.names.add(node.name)
+        return node
 
     def visit_Const(self, node: nodes.Const) -> nodes.Node:
         if isinstance(node.value, str):
@@ -35,25 +40,22 @@ class Instrument(NodeTransformer):
         node.data = self._controls.mark_literal(node.data)
         return node
 
-    def visit_For(self, node: nodes.For) -> nodes.Node:
-        self.generic_visit(node)
-        node.iter = nodes.Filter(node.iter, "_timed", [], [], None, None, lineno=node.lineno)
-        return node
-
-    def visit_Concat(self, node: nodes.Concat) -> nodes.Node:
-        self.generic_visit(node)
-        return nodes.Filter(nodes.List(node.nodes), "_joined", [], [], None, None, lineno=node.lineno)
-
 
 class Template:
     def __init__(self, source: str, controls: Controls, bos: str, eos: str) -> None:
+        if len(source) > MOST_SOURCE_CHARACTERS:
+            raise InvalidModel(
+                f"The model's chat template has more than {MOST_SOURCE_CHARACTERS:,} characters. {WITHOUT_TEMPLATE}"
+            )
         environment = sandbox.Sandbox()
         self._special = {"bos_token": controls.mark(bos), "eos_token": controls.mark(eos)}
         try:
-            tree = Instrument(controls).visit(environment.parse(source))
-            self.switches_reasoning = any(name.name in SWITCHES for name in tree.find_all(nodes.Name))
-            self._compiled = environment.from_string(tree.set_environment(environment))
-        except (TemplateSyntaxError, SyntaxError, RecursionError) as error:
+            marking = Marking(controls)
+            tree = marking.visit(environment.parse(source))
+            self.switches_reasoning = not marking.names.isdisjoint(SWITCHES)
+            with Budget():
+                self._compiled = environment.from_string(tree.set_environment(environment))
+        except (TemplateError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise InvalidModel(f"The model's chat template is not valid Jinja: {error}. {WITHOUT_TEMPLATE}") from None
 
     def render(
@@ -62,18 +64,18 @@ class Template:
         """The prompt for the assistant's next turn, as marked text."""
         switches = {} if reasoning is None else dict.fromkeys(SWITCHES, reasoning)
         try:
-            return self._compiled.render(
-                messages=messages,
-                tools=list(tools) or None,
-                documents=None,
-                add_generation_prompt=True,
-                _deadline=time.thread_time() + sandbox.MOST_SECONDS,
-                **self._special,
-                **switches,
-            )
+            with Budget():
+                return self._compiled.render(
+                    messages=messages,
+                    tools=list(tools) or None,
+                    documents=None,
+                    add_generation_prompt=True,
+                    **self._special,
+                    **switches,
+                )
         except sandbox.Refusal as error:
             raise TemplateRefusal(f"The model's chat template refuses these messages: {unmarked(str(error))}") from None
-        except (sandbox.LimitExceeded, RecursionError, OverflowError, MemoryError) as error:
+        except (LimitExceeded, RecursionError, OverflowError, MemoryError) as error:
             raise InvalidRequest(
                 f"The model's chat template was stopped: {error}. If the conversation is not huge, the template is "
                 f"at fault. {WITHOUT_TEMPLATE}"
