@@ -45,7 +45,7 @@ class ByteLevel:
         spelt = {text: token for text, token in ids.items() if in_alphabet(text)}
         try:
             merges = metadata.strings("tokenizer.ggml.merges")
-            builder = tokenizers.Tokenizer.from_str(_as_json(spelt | stand_ins, merges, rule.whole_words))
+            builder = tokenizers.Tokenizer.from_str(as_json(spelt | stand_ins, merges, rule.whole_words))
             builder.pre_tokenizer = Sequence([Split(tokenizers.Regex(pattern)) for pattern in rule.patterns])
             self._compiled = builder.compile()
         except BaseException as error:  # a panic in the library is no Exception, and its class cannot be imported
@@ -74,7 +74,7 @@ def _warn_once_of_missing(byte: int) -> None:
     logging.getLogger(__name__).warning("The model has no token for the byte 0x%02X, so it is left out of texts.", byte)
 
 
-def _as_json(ids: dict[str, int], merges: list[str], whole_words: bool) -> str:
+def as_json(ids: dict[str, int], merges: list[str], whole_words: bool) -> str:
     """The library loads JSON in less time and memory than Python objects. A repeated merge keeps its first rank."""
     model = {"type": "BPE", "byte_level": True, "ignore_merges": whole_words, "vocab": ids}
     return to_json({"version": "2.0", "model": model | {"merges": list(dict.fromkeys(merges))}}).decode()
