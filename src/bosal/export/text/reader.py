@@ -97,7 +97,9 @@ class Reader:
             with when((marker_length < 0) & ~waits):
                 character = unread[here].to(I64)
                 is_dropped = phase.equals(Phase.REASONING) | (
-                    phase.differs(Phase.PLAIN) & reply["has_answer"].equals(0) & is_trimmed(self._tables, Trim.WHITE_SPACE, character)
+                    phase.differs(Phase.PLAIN)
+                    & reply["has_answer"].equals(0)
+                    & is_trimmed(self._tables, Trim.WHITE_SPACE, character)
                 )
                 starts_answer = phase.equals(Phase.START) & ~is_dropped  # it may still be the start of a frame
                 reply["phase"] = select(starts_answer, Phase.ANSWER, phase)

@@ -92,7 +92,7 @@ def _character_rules(metadata: Metadata, vocabulary: Vocabulary, encoder: Charac
 
 
 def _listed_merges(metadata: Metadata, encoder: ByteLevel | Gemma4) -> Mapping[str, list[int]]:
-    merges = defaultdict(list)
+    merges: dict[str, list[int]] = defaultdict(list)
     for rank, merge in enumerate(dict.fromkeys(metadata.strings("tokenizer.ggml.merges"))):
         left, _, right = merge.partition(" ")
         merges[left + right] += len(encoder.unescape(left)), rank
