@@ -18,8 +18,8 @@ import psutil
 
 import bosal
 
+CALLERS = 8
 CONTEXT = 1024
-CONTEXTS_IN_CACHE = 2
 REPEATED = 200  # requests with these numbers come back, and the others are new each time
 PATIENCE_SECONDS = 300
 WORDS = ["the", "river", "runs", "past", "a", "mill", "and", "seven", "naïve", "geese", "龘", "wait", "there", "."]
@@ -106,15 +106,16 @@ class Soak:
             self.counts.update(counts)
 
 
-def soak(path: str, seconds: float, callers: int = 8, kv: str = "f16") -> dict[str, Any]:
-    cache_bytes = CONTEXTS_IN_CACHE * bosal.info(path, context=CONTEXT)["cache_memory"][kv]
+def soak(path: str, seconds: float, requests: int = 0, kv: str = "f16", contexts: int = 2) -> dict[str, Any]:
+    """Runs for at least this long, and for at least this many requests."""
+    cache_bytes = contexts * bosal.info(path, context=CONTEXT)["cache_memory"][kv]
     process, megabytes = psutil.Process(), []
     with bosal.load(path, threads=1, context=CONTEXT, kv=kv, cache_bytes=cache_bytes) as model:
         run, end = Soak(model), time.monotonic() + seconds
-        with ThreadPoolExecutor(callers) as pool:
-            calls = [pool.submit(run.call, seed) for seed in range(callers)]
+        with ThreadPoolExecutor(CALLERS) as pool:
+            calls = [pool.submit(run.call, seed) for seed in range(CALLERS)]
             try:
-                while len(megabytes) < 10 or time.monotonic() < end:
+                while len(megabytes) < 10 or time.monotonic() < end or run.counts["submitted"] < requests:
                     for failed in wait(calls, seconds / 100).done:
                         failed.result()
                     megabytes.append(process.memory_info().rss / 1e6)
@@ -136,5 +137,7 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--kv", default="f16")
+    parser.add_argument("--contexts", type=int, default=2, help="How many whole contexts the cache holds.")
     arguments = parser.parse_args()
-    print(json.dumps(soak(arguments.model, arguments.minutes * 60, kv=arguments.kv), indent=2))
+    report = soak(arguments.model, arguments.minutes * 60, kv=arguments.kv, contexts=arguments.contexts)
+    print(json.dumps(report, indent=2))

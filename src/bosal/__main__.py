@@ -1,5 +1,5 @@
 import sys
 
-from bosal.frontends.cli import main
+from bosal.frontends.cli import program
 
-sys.exit(main())
+sys.exit(program())

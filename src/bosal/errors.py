@@ -37,6 +37,14 @@ class ModelClosed(BosalError):
     code = "model_closed"
 
 
+def require_extra(extra: str, *modules: str) -> None:
+    """Bosal is not on PyPI, where its name could fetch somebody else's package, so the remedy names a clone."""
+    from importlib.util import find_spec
+
+    if not all(map(find_spec, modules)):
+        raise BosalError(f'This needs the {extra} extra. In a clone of Bosal, run: pip install ".[{extra}]"')
+
+
 def as_bosal_error(error: BaseException) -> BosalError:
     """What to report for an exception that ends a request, even an unexpected one."""
     if isinstance(error, BosalError):

@@ -19,3 +19,8 @@ def test_pages_and_slots_together_stay_within_the_budget(page_bytes, slot_bytes,
 def test_a_budget_too_small_for_one_page_is_refused():
     with pytest.raises(InvalidRequest, match=r"100 bytes.* 5,000"):
         Budget.divide(100, SimpleNamespace(page_bytes=4000, slot_bytes=1000), 8, 1000)
+
+
+def test_large_slots_are_not_starved_for_pages_that_no_request_can_use():
+    budget = Budget.divide(4 * 1010, SimpleNamespace(page_bytes=1, slot_bytes=1000), 8, 640)
+    assert (budget.slots, budget.pages) == (4, 40)

@@ -37,6 +37,16 @@ def test_state_resumes_from_the_end_of_a_reply_and_from_where_requests_diverged(
     assert cached(engine, [*TEXT[:100], 6, 6]) == 100
 
 
+@pytest.mark.parametrize("slots", [4, 8, 12])
+def test_a_shared_prefix_outlasts_a_crowd_of_requests_with_few_slots(slots):
+    engine = checked_engine(HashingBackend("hybrid"), slots=slots)
+    crowd = [Greedy([*TEXT[:300], number, *TEXT[:40]], 2 + number % 7) for number in range(100, 130)]
+    for sequence in crowd:
+        sequence.checkpoint_at.add(325)
+    run_together(engine, *crowd)
+    assert [sequence.cached_tokens for sequence in crowd] == [0] + [300] * 29
+
+
 def test_the_least_recently_used_pages_go_first_and_from_the_end():
     engine = checked_engine(HashingBackend(), pages=6)
     first, second = [1] * 128, [2] * 128

@@ -38,13 +38,14 @@ class Budget:
                 f"The cache's budget is {total:,} bytes, and this model needs at least {least:,}. "
                 "Raise cache_bytes, or free some memory."
             )
-        slots = sequences
+        slots, context_pages = sequences, -(-context // PAGE)
         if backend.slot_bytes:
             share = min(total // 2, total - backend.page_bytes) if backend.page_bytes else total
             wanted = sequences * (1 + CHECKPOINTS_PER_SEQUENCE) + SPARE_CHECKPOINTS
-            slots = max(1, min(wanted, share // backend.slot_bytes))
+            whole_requests = total // (backend.slot_bytes + context_pages * backend.page_bytes)
+            slots = max(1, min(wanted, max(share // backend.slot_bytes, whole_requests)))
         if not backend.page_bytes:
-            pages = slots * -(-context // PAGE)
+            pages = slots * context_pages
             return cls(total, pages, slots, pages)
         pages = (total - slots * backend.slot_bytes) // backend.page_bytes
         return cls(total, pages, slots, pages if chosen else DEFAULT_IDLE_BYTES // backend.page_bytes)

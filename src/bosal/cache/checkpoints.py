@@ -11,12 +11,17 @@ Prefix = tuple[int, Page, tuple[int, ...]]
 
 
 class Checkpoints:
-    """Slots that no sequence needs hold checkpoints, and the least recently used gives way first."""
+    """Slots that no sequence needs hold checkpoints, and the least recently used gives way first.
+
+    Every request leaves checkpoints that may never serve. So that those do not flush out a shared prefix, the few that
+    served last give way only when no other is left.
+    """
 
     def __init__(self, root: Page, slots: int) -> None:
         self.root = root
         self.slots = Pool(slots)
         self.saved: OrderedDict[Prefix, int] = OrderedDict()
+        self._served: OrderedDict[Prefix, None] = OrderedDict()
 
     @property
     def available(self) -> bool:
@@ -36,8 +41,19 @@ class Checkpoints:
             self.saved.move_to_end(prefix)
         return self.saved.get(prefix)
 
+    def serve(self, prefix: Prefix) -> int | None:
+        """As `find`, for a sequence that resumes from it."""
+        if (slot := self.find(prefix)) is not None:
+            self._served[prefix] = None
+            self._served.move_to_end(prefix)
+            if len(self._served) > -(-self.slots.size // 4):
+                self._served.popitem(last=False)
+        return slot
+
     def take_slot(self) -> int:
-        return self.slots.take() if self.slots.free else self.saved.popitem(last=False)[1]
+        if self.slots.free:
+            return self.slots.take()
+        return self.saved.pop(min(self.saved, key=self._served.__contains__))
 
     def forget(self, page: Page) -> None:
         for prefix in [prefix for prefix in self.saved if prefix[1] is page]:

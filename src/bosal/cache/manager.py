@@ -30,6 +30,8 @@ class CacheManager:
         self.backend = backend
         self.budget = budget
         self.stateful = backend.slot_bytes > 0
+        # If running sequences held every slot, none could hold a checkpoint, and no prefix would be reused.
+        self.seats = min(budget.slots, max(2, 2 * budget.slots // 3)) if self.stateful else budget.slots
         self.root = Page(-1)
         self.pages = Pool(budget.pages)
         self.checkpoints = Checkpoints(self.root, budget.slots)
@@ -52,7 +54,7 @@ class CacheManager:
             return None
 
         # Whatever is evicted keeps its bytes until it is written, so a source may be evicted to become the target.
-        saved = self.checkpoints.find(self.checkpoints.prefix(path, length))
+        saved = self.checkpoints.serve(self.checkpoints.prefix(path, length))
         slot = self.checkpoints.take_slot()
         if saved is not None and saved != slot:
             self.backend.copy_slot(saved, slot)

@@ -40,7 +40,7 @@ class Engine:
     def __init__(self, backend: Backend, budget: Budget, max_sequences: int, max_queue: int) -> None:
         self.backend = backend
         self.cache = CacheManager(backend, budget)
-        self.max_sequences = min(max_sequences, budget.slots, backend.max_rows, backend.max_logit_rows)
+        self.max_sequences = min(max_sequences, self.cache.seats, backend.max_rows, backend.max_logit_rows)
         self.max_queue = max_queue
         self.scheduler = Scheduler(self.cache, self.max_sequences)
         self.speculator: Speculator | None = None

@@ -26,7 +26,7 @@ def test_without_the_extra_one_line_says_how_to_get_it():
     code = "import sys; sys.modules['imgui_bundle'] = None; from bosal.frontends.cli import main; sys.exit(main())"
     ended = subprocess.run([sys.executable, "-c", code, "desktop"], capture_output=True, text=True)
     assert (ended.returncode, ended.stderr.count("\n")) == (1, 1)
-    assert "pip install 'bosal[desktop]'" in ended.stderr
+    assert 'pip install ".[desktop]"' in ended.stderr
 
 
 def test_a_reply_is_the_apis_with_the_same_controls(app):

@@ -4,6 +4,7 @@ Each command is a module of this package, imported only when it is the one asked
 which declares its arguments, and `run(arguments)`, which returns an exit status or None, or raises a BosalError.
 """
 
+import gc
 import io
 import os
 import signal
@@ -38,6 +39,17 @@ HELP = (
     + "\n`bosal COMMAND --help` describes a command, and `bosal --version` prints the version."
 )
 CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ends
+# Libraries read these as they are imported. OpenBLAS would start a spinning thread on each core, though no kernel
+# calls it, and pydantic would search every installed package for plugins.
+QUICK_START = {"OPENBLAS_NUM_THREADS": "1", "PYDANTIC_DISABLE_PLUGINS": "__all__"}
+
+
+def program() -> int:
+    """`main` for a process that is Bosal's own, and so may have its environment and its collector set."""
+    for name, value in QUICK_START.items():
+        os.environ.setdefault(name, value)
+    gc.set_threshold(50_000)  # start-up makes many objects and no garbage
+    return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,10 +1,9 @@
 """bosal batch"""
 
 import argparse
-from importlib.util import find_spec
 from pathlib import Path
 
-from bosal.errors import InvalidRequest
+from bosal.errors import require_extra
 from bosal.frontends.batch.job import on_this_machine, run_job
 from bosal.frontends.cli.console import note, progress_bar
 from bosal.frontends.cli.options import add_load_options, load_options
@@ -23,8 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     options, execute = load_options(arguments), on_this_machine(note)
     if arguments.ray is not None:
-        if not (find_spec("ray") and find_spec("pyarrow")):
-            raise InvalidRequest("--ray needs Ray Data. Install it with: pip install 'bosal[ray]'")
+        require_extra("ray", "ray", "pyarrow")
         from bosal.frontends.batch.cluster import on_ray
 
         execute = on_ray(arguments.ray, arguments.replicas)

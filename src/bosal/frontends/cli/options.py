@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import gc
 from collections.abc import Callable, Collection
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
@@ -49,11 +48,7 @@ def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_model(arguments: argparse.Namespace, wait: bool = True) -> "Model":
-    gc.disable()  # loading makes many objects and no garbage
-    try:
-        return bosal.load(arguments.model, wait=wait, progress=note, **load_options(arguments))
-    finally:
-        gc.enable()
+    return bosal.load(arguments.model, wait=wait, progress=note, **load_options(arguments))
 
 
 def _given(arguments: argparse.Namespace, options: type[Validated]) -> dict[str, Any]:
