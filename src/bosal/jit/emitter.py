@@ -1,5 +1,6 @@
 """The function under construction. A kernel's Python body runs once, and all that it does lands here as LLVM IR."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -16,10 +17,11 @@ SYMBOL = "kernel"
 
 
 class Emitter:
-    def __init__(self, target: "Target") -> None:
+    def __init__(self, target: "Target", function: ir.Function | None = None) -> None:
+        """By default, it writes a kernel in a module of its own."""
         self.target = target
-        self.module = ir.Module()
-        self.function = ir.Function(self.module, SIGNATURE, SYMBOL)
+        self.function = function or ir.Function(ir.Module(), SIGNATURE, SYMBOL)
+        self.module = self.function.module
         self.function.attributes.add("nounwind")
         self.entry = ir.IRBuilder(self.function.append_basic_block())
         self.start = self.function.append_basic_block()
@@ -42,10 +44,15 @@ class Emitter:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.builder.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), arguments)
 
-    def finish(self, result: ir.Value) -> str:
+    def write(self, body: Callable[[], ir.Value | None]) -> None:
+        """Runs the Python body, which gives the function's result."""
+        token = active.set(self)
+        try:
+            result = body()
+        finally:
+            active.reset(token)
         self.entry.branch(self.start)
-        self.builder.ret(result)
-        return str(self.module)
+        self.builder.ret_void() if result is None else self.builder.ret(result)
 
 
 active: ContextVar[Emitter] = ContextVar("emitter")

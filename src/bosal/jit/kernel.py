@@ -18,12 +18,12 @@ import inspect
 import threading
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 import numpy as np
 
 from bosal.jit import cache, compiler
-from bosal.jit.emitter import Emitter, active
+from bosal.jit.emitter import Emitter
 from bosal.jit.memory import Pointer
 from bosal.jit.targets import default_target
 from bosal.jit.targets.portable import Target
@@ -38,7 +38,7 @@ ByteArray = Annotated[Pointer, U8]
 
 _NATIVE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _LAYERS = Path(__file__).parents[1]
-_lock = threading.Lock()  # LLVM's context serves one thread at a time
+llvm_lock = threading.Lock()  # LLVM's context serves one thread at a time
 
 
 @functools.cache
@@ -61,27 +61,32 @@ class Call:
         if arguments.keys() != compiled.fields.keys():
             raise TypeError(f"the kernel takes {list(compiled.fields)}, not {list(arguments)}")
         self.compiled = compiled
-        self._record = compiled.record()
-        self._held: dict[str, Any] = {}
-        self.address = ctypes.addressof(self._record)
+        self.record = compiled.record()
+        self.arguments: dict[str, Any] = {}
+        self.address = ctypes.addressof(self.record)
         self.set(**arguments)
 
     def set(self, **arguments: Any) -> None:
         """A pointer is an array, which this call keeps alive, an address, or None."""
-        self._held.update(arguments)
+        self.arguments.update(arguments)
         for name, value in arguments.items():
-            setattr(self._record, name, value.ctypes.data if isinstance(value, np.ndarray) else value)
+            setattr(self.record, name, value.ctypes.data if isinstance(value, np.ndarray) else value)
 
     def __call__(self, task: int = 0, worker: int = 0) -> int:
         return int(self.compiled.function(self.address, task, worker))
 
 
 class Compiled:
-    def __init__(self, code: bytes, fields: dict[str, Any]) -> None:
+    """A kernel with its parameters fixed. It takes arguments at once, and runs here once it has loaded its code."""
+
+    def __init__(self, kernel: "Kernel", *parameters: Hashable) -> None:
+        self.kernel, self.parameters, self.fields = kernel, parameters, kernel.fields()
+        self.record = type("Arguments", (ctypes.Structure,), {"_fields_": list(self.fields.items()), "__slots__": ()})
+
+    def load(self, code: bytes) -> Self:
         self.address, self._library = compiler.link(code)
         self.function = _NATIVE(self.address)
-        self.fields = fields
-        self.record = type("Arguments", (ctypes.Structure,), {"_fields_": list(fields.items()), "__slots__": ()})
+        return self
 
     def bind(self, **arguments: Any) -> Call:
         return Call(self, arguments)
@@ -95,7 +100,7 @@ class Kernel:
         self._arguments = {name: get_args(annotation)[:2] for name, annotation in self.annotations.items()}
         self._compiled: dict[tuple[Hashable, ...], Compiled] = {}
 
-    def _fields(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         def native(type: Type) -> Any:
             return np.ctypeslib.as_ctypes_type(np.dtype(f"{type.kind}{type.itemsize}"))
 
@@ -103,25 +108,33 @@ class Kernel:
             name: ctypes.c_void_p if kind is Pointer else native(type) for name, (kind, type) in self._arguments.items()
         }
 
-    def source(self, *parameters: Hashable, target: Target) -> str:
-        """The kernel's LLVM IR."""
-        emitter = Emitter(target)
-        token = active.set(emitter)
-        try:
-            record = Pointer(np.dtype(list(self._fields().items()), align=True), emitter.function.args[0])
+    @property
+    def layout(self) -> np.dtype[Any]:
+        """Of the record that holds its arguments."""
+        return np.dtype(list(self.fields().items()), align=True)
+
+    def emit(self, emitter: Emitter, *parameters: Hashable) -> None:
+        def body() -> Any:
+            record = Pointer(self.layout, emitter.function.args[0])
             arguments = {
                 name: Pointer.at(record[name], type) if kind is Pointer else record[name]
                 for name, (kind, type) in self._arguments.items()
             }
             result = self.body(*parameters, **arguments)
-            return emitter.finish(convert(0 if result is None else result, I64).llvm)
-        finally:
-            active.reset(token)
+            return convert(0 if result is None else result, I64).llvm
+
+        emitter.write(body)
+
+    def source(self, *parameters: Hashable, target: Target) -> str:
+        """The kernel's LLVM IR."""
+        emitter = Emitter(target)
+        self.emit(emitter, *parameters)
+        return str(emitter.module)
 
     def assembly(self, *parameters: Hashable, target: Target | None = None) -> str:
         """For reading, when tuning."""
         target = target or default_target()
-        with _lock:
+        with llvm_lock:
             return compiler.assembly(self.source(*parameters, target=target), target)
 
     def compile(
@@ -133,14 +146,14 @@ class Kernel:
             return compiled
         sources = source_digest(inspect.getfile(self.body))
         key = f"{self.body.__module__}.{self.body.__qualname__}{parameters} {sources} {compiler.identity(target)}"
-        with _lock:
+        with llvm_lock:
             code = cache.read(key)
             if code is None:
                 if on_compile:
                     on_compile()
                 code = compiler.object_code(self.source(*parameters, target=target), target)
                 cache.write(key, code)
-            return self._compiled.setdefault((target, *parameters), Compiled(code, self._fields()))
+            return self._compiled.setdefault((target, *parameters), Compiled(self, *parameters).load(code))
 
 
 kernel = Kernel

@@ -63,15 +63,16 @@ class CpuBackend:
         identity = hashlib.sha256(f"{self.target} {source_digest(__file__)}".encode())
         identity.update(repr([(each.frequencies.tolist(), each.magnitude) for each in rotations]).encode())
         layout = StateLayout(plan, compression[0] if compression else Scheme(), self.target)
-        statistics: Statistics = {}
+        self.statistics: Statistics = {}
         if compression and layout.caches:
             moments = self._calibrate(plan, compression[1], identity.hexdigest())
-            statistics = calibration.statistics({key: each.storage for key, each in layout.caches.items()}, moments)
+            storages = {key: each.storage for key, each in layout.caches.items()}
+            self.statistics = calibration.statistics(storages, moments)
             identity.update(moments.tobytes())
         identity.update(repr([*layout.caches.values(), *layout.offsets.values()]).encode())
         self.cache_identity: str | None = identity.hexdigest()
         self.page_bytes, self.slot_bytes = layout.page_bytes, layout.slot_bytes
-        self._stepper = Stepper(plan, layout, statistics, self._weights, self._compile, self.threads)
+        self._stepper = Stepper(plan, layout, self.statistics, self._weights, self._compile, self.threads)
         self._logits = self._stepper.floats(plan.logits)
 
     def _compile(self, kernel: Kernel, *parameters: Hashable) -> Compiled:

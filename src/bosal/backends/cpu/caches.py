@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from bosal.backends.cpu.kernels import recurrent
 from bosal.backends.cpu.kernels.pages import REBUILT_KEYS, RECENT_PAGES, Storage
-from bosal.backends.cpu.memory import round_up
 from bosal.backends.cpu.program import MAX_ROWS, stride_of
 from bosal.jit.targets import default_target
 from bosal.jit.targets.portable import Target
@@ -12,6 +11,7 @@ from bosal.jit.types import F32
 from bosal.plan import ops
 from bosal.plan.batch import PAGE
 from bosal.plan.schemes import Scheme
+from bosal.plan.sizes import ceil_div, round_up
 
 _WHOLE_PAST = 2**31 - 1  # as a window
 _SHORT_WINDOW = 4 * PAGE  # up to here, codes would save less than the recent pages take
@@ -45,7 +45,7 @@ class StateLayout:
         size, fields = cache.heads * storage.stored.layout.itemsize, {"heads": cache.heads, "window": window}
         if cache.window:
             # A step appends all its rows before any attends, so the ring holds those beside the first one's window.
-            fields["ring"] = -(-(window + MAX_ROWS) // PAGE) + 1
+            fields["ring"] = ceil_div(window + MAX_ROWS, PAGE) + 1
             fields["offset"] = self._in_slot(fields["ring"] * size)
         else:
             fields["offset"] = self.page_bytes

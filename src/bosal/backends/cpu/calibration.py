@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bosal.backends.cpu.kernels.pages import FIRST_EXACT, Storage
 from bosal.backends.cpu.kernels.rotation import gain, statistics_layout
+from bosal.backends.cpu.memory import allocate
 from bosal.backends.cpu.program import MAX_ROWS
 from bosal.backends.cpu.stepper import Stepper
 from bosal.plan import ops
@@ -87,7 +88,8 @@ def statistics(storages: dict[ops.Cache, Storage], moments: Moments) -> dict[ops
         noise = np.frombuffer(hashlib.shake_128(b"signs").digest(cache.head_size), np.int8)
         signs = np.where(noise < 0, -1, 1) / gain(storage.size)
         fields = {"key_mean": key_mean, "key_factor": signs * equaliser, "query_factor": signs / equaliser}
-        result[cache] = heads = np.zeros(cache.heads, statistics_layout(storage.size))
+        layout = statistics_layout(storage.size)
+        result[cache] = heads = allocate(cache.heads * layout.itemsize).view(layout)
         for name, values in (fields | {"value_mean": value_mean, "value_factor": signs}).items():
             heads[name][:, : cache.head_size] = values
     return result

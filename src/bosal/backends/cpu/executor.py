@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bosal.backends.cpu.kernels.control import CONTROL, LAUNCH, follow, lead
-from bosal.backends.cpu.memory import allocate, round_up
+from bosal.backends.cpu.memory import allocate
 from bosal.jit.kernel import Call, Compiled
+from bosal.plan.sizes import round_up
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ class Lowering:
 
     def run(self) -> None:
         for name in ("row_sequences", "runs"):
-            self._program.step[name] = self._program.array(name, MAX_ROWS + 1, np.int32).ctypes.data
+            self._program.step.set(**{name: self._program.array(name, MAX_ROWS + 1, np.int32)})
         self._launch("index", step.index_batch, writes=[step.STEP])()
         for op in self._plan.ops:
             self._add(op)
@@ -133,11 +133,9 @@ class Lowering:
         spare = cache if self._readers[cache] > 1 else (storage, cache.heads)  # layers that finish in turn share them
         if storage.scheme.progressive:
             count = MAX_ROWS // PAGE * cache.heads
-            fields["spare"] = self._program.array(spare, count, storage.recent.layout).ctypes.data
+            fields.set(spare=self._program.array(spare, count, storage.recent.layout))
         if storage.scheme.coded:
-            statistics = self._statistics[cache]
-            (held := self._program.array((cache, "statistics"), cache.heads, statistics.dtype))[:] = statistics
-            fields["statistics"] = held.ctypes.data
+            fields.set(statistics=self._statistics[cache])
         self._caches[cache] = fields, spare
         launch = self._launch("append", append.append, storage, writes=[cache, spare])
         launch(cache=fields, keys=op.keys, values=op.values)
@@ -163,7 +161,8 @@ class Lowering:
         launch, array, count, fanout = self._launch, self._program.array, op.scores.width, op.output.fanout
         choices = self._choices = array(("choices", fanout), MAX_ROWS * fanout, experts.CHOICE)
         groups = self._groups = array(("groups", count), count, matmul.GROUP)
-        tokens, places = array(("tokens", fanout), MAX_ROWS * fanout, np.int32), np.zeros(count, np.int32)
+        tokens = array(("tokens", fanout), MAX_ROWS * fanout, np.int32)
+        places = array(("places", count), count, np.int32)
         scales = _floats(np.ones(count) if op.scales is None else op.scales)
         choose = launch("route", experts.choose, op.renormalise, writes=[_ROUTING, op.scores])
         choose(scores=op.scores, choices=choices, fanout=fanout, scales=scales)

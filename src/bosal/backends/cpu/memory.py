@@ -9,13 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bosal.errors import BosalError
+from bosal.plan.sizes import ceil_div
 
 HUGE_PAGE = 2 << 20
 _SLAB = 4 * HUGE_PAGE
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 def allocate(size: int, huge: bool = False) -> NDArray[np.uint8]:
@@ -34,16 +31,29 @@ def allocate(size: int, huge: bool = False) -> NDArray[np.uint8]:
     return array[-array.ctypes.data % HUGE_PAGE :][:size]
 
 
-def record(layout: np.dtype[Any], **fields: int) -> NDArray[Any]:
-    """One record for a kernel to read. Fields that are not given are 0."""
-    result = np.zeros((), layout)
-    for name, value in fields.items():
-        result[name] = value
+class Record(np.ndarray[Any, Any]):
+    """One record for a kernel to read. It keeps the arrays that it points to, so that an export can move them."""
+
+    pointers: dict[str, NDArray[Any]]
+
+    def set(self, **fields: int | NDArray[Any]) -> None:
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray):
+                self.pointers[name] = value
+            self[name] = value.ctypes.data if isinstance(value, np.ndarray) else value
+
+
+def record(layout: np.dtype[Any], **fields: int | NDArray[Any]) -> Record:
+    """An array stands for its address. Fields that are not given are 0."""
+    result = np.zeros((), layout).view(Record)
+    result.pointers = {}
+    result.set(**fields)
     return result
 
 
-def field_address(holder: NDArray[Any], name: str) -> int:
-    return int(holder[name].ctypes.data)
+def pieces_per_slab(size: int) -> int:
+    """How many of a cache's pages or slots are allocated together."""
+    return ceil_div(_SLAB, size)
 
 
 class Pool:
@@ -56,7 +66,7 @@ class Pool:
 
     def reserve(self, number: int) -> None:
         while self.size and number >= len(self._pieces):
-            count = -(-_SLAB // self.size)
+            count = pieces_per_slab(self.size)
             pieces = list(allocate(count * self.size, huge=True).reshape(count, self.size))
             self.addresses = np.append(self.addresses, [piece.ctypes.data for piece in pieces])
             self._pieces += pieces

@@ -3,18 +3,17 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bosal.backends.cpu.formats import format_of
 from bosal.backends.cpu.formats.base import Format
 from bosal.backends.cpu.kernels.panels import MATRIX, repack
-from bosal.backends.cpu.memory import HUGE_PAGE, allocate, record, round_up
+from bosal.backends.cpu.memory import HUGE_PAGE, Record, allocate, record
 from bosal.jit.kernel import Compiled
 from bosal.jit.targets.portable import Target
 from bosal.plan.ops import Matrix
+from bosal.plan.sizes import round_up
 
 _PIECE = 4 * HUGE_PAGE  # repacked before the file's pages are released
 
@@ -22,12 +21,15 @@ _PIECE = 4 * HUGE_PAGE  # repacked before the file's pages are released
 @dataclass(frozen=True)
 class Placed:
     format: Format
-    record: NDArray[Any]
-    repacked: NDArray[np.uint8]
+    record: Record
 
 
 def padded_rows(rows: int, target: Target) -> int:
     return round_up(rows, target.panels * target.lanes)
+
+
+def repacked_bytes(matrix: Matrix, target: Target) -> int:
+    return round_up(matrix.experts * padded_rows(matrix.rows, target) * matrix.tensor.data.shape[1], 64)
 
 
 class Weights:
@@ -35,34 +37,33 @@ class Weights:
 
     def __init__(self, multiplied: Iterable[Matrix], target: Target, memory: int, threads: int) -> None:
         self.target = target
-        self._placed: dict[Matrix, Placed] = {}
+        self.placed: dict[Matrix, Placed] = {}
         self._offsets: dict[Matrix, int] = {}
         self._pool = ThreadPoolExecutor(threads, "bosal-repack")
         self._pieces: list[tuple[Compiled, Matrix, int, int]] = []
         self._jobs: list[Future[None]] = []
         self.resident_bytes = 0
         for matrix in sorted(dict.fromkeys(multiplied), key=lambda matrix: matrix.experts > 1):
-            size = round_up(matrix.experts * padded_rows(matrix.rows, target) * matrix.tensor.data.shape[1], 64)
+            size = repacked_bytes(matrix, target)
             if self.resident_bytes + size <= memory:
                 self._offsets[matrix] = self.resident_bytes
                 self.resident_bytes += size
         self._arena = allocate(self.resident_bytes, huge=True)
 
     def __getitem__(self, matrix: Matrix) -> Placed:
-        if matrix not in self._placed:
+        if matrix not in self.placed:
             format, rows = format_of(matrix.tensor), padded_rows(matrix.rows, self.target)
-            repacked = np.zeros(matrix.experts * rows // self.target.lanes, np.uint8)
             fields = record(
                 MATRIX,
-                source=matrix.tensor.data.ctypes.data,
-                panels=self._arena.ctypes.data + self._offsets[matrix] if matrix in self._offsets else 0,
-                repacked=repacked.ctypes.data,
+                source=matrix.tensor.data,
+                panels=self._arena[self._offsets[matrix] :] if matrix in self._offsets else 0,
+                repacked=np.zeros(matrix.experts * rows // self.target.lanes, np.uint8),
                 blocks=matrix.columns // format.size,
                 units=rows // padded_rows(1, self.target),
                 **{name: getattr(matrix, name) for name in ("rows", "first", "run", "stride")},
             )
-            self._placed[matrix] = Placed(format, fields, repacked)
-        return self._placed[matrix]
+            self.placed[matrix] = Placed(format, fields)
+        return self.placed[matrix]
 
     def prepare(self, compile: Callable[..., Compiled]) -> None:
         for matrix in self._offsets:

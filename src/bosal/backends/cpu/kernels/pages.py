@@ -22,6 +22,7 @@ from bosal.jit.types import F32
 from bosal.jit.values import Value, select
 from bosal.plan.batch import MAX_DRAFT, PAGE
 from bosal.plan.schemes import Coding, Scheme
+from bosal.plan.sizes import round_up
 
 FIRST_EXACT = 4  # positions
 RECENT_PAGES = 3  # a query's own, the one before, and one for a step to run into
@@ -64,7 +65,7 @@ class Storage:
     @property
     def size(self) -> int:
         """Codes come in whole parts."""
-        return -(-self.head_size // PART) * PART if self.scheme.coded else self.head_size
+        return round_up(self.head_size, PART) if self.scheme.coded else self.head_size
 
     @property
     def stored(self) -> Form:
