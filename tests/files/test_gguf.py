@@ -81,7 +81,7 @@ def test_every_kind_of_value_is_read(tmp_path):
     metadata = open_gguf(write_gguf(tmp_path / "m.gguf", edit=edit)).metadata
     assert [(metadata[kind], type(metadata[kind])) for kind in values] == [(v, type(v)) for v in values.values()]
     assert metadata.array("numbers").tolist() == [1, -2]
-    assert metadata.strings("tokenizer.ggml.tokens") == ["a", "", "模型"]
+    assert list(metadata.strings("tokenizer.ggml.tokens")) == ["a", "", "模型"]
 
 
 def test_getters_name_a_missing_or_mistyped_key():

@@ -90,6 +90,12 @@ def test_ids_equal_llama_cpps_on_random_text(tokenizer, peer):
     assert_same_ids(tokenizer, peer, tokenizer.control_tokens)
 
 
+def test_a_new_tokenizers_first_text_gets_llama_cpps_ids(path, peer):
+    metadata, book = open_gguf(path).metadata, (DATA / "text" / "moby-dick.txt").read_bytes().decode()
+    for text in [*random_texts(30), book[50_000:52_000]]:
+        assert_same_ids(Tokenizer(metadata), peer, [text])
+
+
 def test_tokens_have_llama_cpps_bytes_and_roles(tokenizer, peer):
     import llama_cpp
 

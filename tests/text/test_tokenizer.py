@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bosal.errors import InvalidRequest
+from bosal.errors import InvalidModel, InvalidRequest
 from bosal.text.tokenizer import Tokenizer
 from tests.text.vocabularies import (
     CONTROL,
@@ -169,3 +169,24 @@ def test_threads_share_a_tokenizer(make):
     inputs = [f"ab {count} 龘<think>" * count for count in range(100)]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(tokenizer.encode, inputs)) == [Tokenizer(make()).encode(text) for text in inputs]
+
+
+@pytest.mark.parametrize("make", EVERY_MODEL)
+@pytest.mark.parametrize("name", ["any", "Phi-3"])
+@given(st.lists(st.sampled_from(["a", "b", "ab", " ", "\n", "é", "\0", "\ufffd", "<think>", "<0x61>", 5]), max_size=12))
+def test_the_tables_of_one_text_give_the_ids_of_the_whole_vocabulary(make, name, parts):
+    source = make(extra={"b▁a": 1, "\n\n": 1, "ba": 3})
+    source["general.name"] = name
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bosal.text.tokenizer.CHARACTERS_PER_CALL", -1000)
+        picking = Tokenizer(source).encode_parts(parts)
+    assert picking == Tokenizer(source).encode_parts(parts)
+
+
+def test_only_the_first_short_texts_do_without_the_whole_tables():
+    source = byte_level(extra={f"word{number}": 1 for number in range(30_000)})
+    source["tokenizer.ggml.merges"].append("no such")
+    tokenizer = Tokenizer(source)
+    assert [texts(source, tokenizer.encode("ab ab")) for _ in range(3)] == [["ab", "Ġab"]] * 3
+    with pytest.raises(InvalidModel, match="merges"):
+        tokenizer.encode("ab ab")

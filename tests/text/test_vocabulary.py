@@ -106,10 +106,10 @@ def test_tokens_may_be_empty_and_need_no_types():
 )
 def test_a_malformed_vocabulary_gets_one_clear_error(source, message):
     with pytest.raises(InvalidModel, match=message):
-        Tokenizer(source)
+        Tokenizer(source).prepare()
 
 
 def test_merges_that_make_the_library_panic_get_a_clear_error():
     source = byte_level(merges=[f"{left} {right}" for left in CHARACTERS.values() for right in CHARACTERS.values()])
     with pytest.raises(InvalidModel, match="merges"):
-        Tokenizer(source)
+        Tokenizer(source).prepare()

@@ -5,7 +5,6 @@ The file is not trusted. Every count and length is checked against the file's si
 
 import math
 import mmap
-import struct
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 
 from bosal.errors import InvalidModel
 from bosal.files.metadata import Metadata
+from bosal.files.strings import Strings, find_bounds
 from bosal.files.tensor_types import TENSOR_TYPES, TensorType
 
 # Large published models have 16 MB of header, 100 keys, 2,000 tensors and 800,000 strings.
@@ -144,7 +144,7 @@ class _Reader:
     def value(self, key: str) -> Any:
         kind = self.unsigned(4)
         if kind == _STRING:
-            return self.strings(1)[0]
+            return self.take(self.unsigned(8)).decode(errors="replace")
         if kind != _ARRAY:
             return self.numbers(key, kind, 1).item()
         kind = self.unsigned(4)
@@ -162,20 +162,9 @@ class _Reader:
         dtype = np.dtype("<" + _NUMBER_FORMATS[kind])
         return np.frombuffer(self.take(count * dtype.itemsize), dtype)
 
-    def strings(self, count: int) -> list[str]:
-        """A vocabulary and its merges pass through this loop, so it calls no method of ours."""
-        data, position, end, unpack = self.data, self.position, self.end, struct.Struct("<Q").unpack_from
-        strings = []
-        for _ in range(count):
-            start = position + 8
-            if start > end:
-                raise self.overrun(start)
-            position = start + unpack(data, position)[0]
-            if position > end:
-                raise self.overrun(position)
-            strings.append(data[start:position].decode("utf-8", "replace"))
-        self.position = position
-        return strings
+    def strings(self, count: int) -> Strings:
+        bounds, stop = find_bounds(self.data, self.position, count, self.end)
+        return Strings(self.take(stop - self.position), bounds)
 
     def tensor(self) -> TensorEntry:
         """Its offset still counts from the start of the tensor data."""

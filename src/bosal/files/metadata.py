@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bosal.errors import InvalidModel
+from bosal.files.strings import Strings
 
 Value = TypeVar("Value")
 
@@ -16,7 +17,7 @@ MAX_TOKENS = 1 << 22
 
 
 class Metadata(dict[str, Any]):
-    """Values are int, float, bool, str, a list of str or a NumPy array. With no default, a key is required."""
+    """Values are int, float, bool, str, Strings or a NumPy array. With no default, a key is required."""
 
     def integer(self, key: str, default: int | None = None) -> int:
         return self._typed(key, default, int, "an integer")
@@ -34,20 +35,22 @@ class Metadata(dict[str, Any]):
     def string(self, key: str, default: str | None = None) -> str:
         return self._typed(key, default, str, "a string")
 
-    def strings(self, key: str, default: list[str] | None = None) -> list[str]:
-        return self._typed(key, default, list, "a list of strings")
+    def strings(self, key: str) -> Strings:
+        if isinstance(value := self.get(key), list):  # of metadata that is made in memory
+            return Strings.of(value)
+        return self._typed(key, None, Strings, "a list of strings")
 
     def array(self, key: str, default: NDArray[Any] | None = None) -> NDArray[Any]:
         return self._typed(key, default, np.ndarray, "an array of numbers")
 
-    def tokens(self) -> list[str]:
+    def tokens(self) -> Strings:
         """The text of each token. A file without a vocabulary gives only their number, and their texts are empty."""
         if self.string("tokenizer.ggml.model", "") not in NO_VOCABULARY:
             return self.strings("tokenizer.ggml.tokens")
         key = f"{self.string('general.architecture')}.vocab_size"
         if not 1 <= (count := self.integer(key)) <= MAX_TOKENS:
             raise _mistyped(key, count, f"from 1 to {MAX_TOKENS}")
-        return [""] * count
+        return Strings.blank(count)
 
     def _typed(self, key: str, default: Value | None, kind: type[Value], wanted: str) -> Value:
         if key not in self:

@@ -1,12 +1,15 @@
 """The tokens of a model file, checked: their texts, their kinds, and which of them end a reply."""
 
 import re
+from collections.abc import Sequence
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
 from bosal.errors import InvalidModel
 from bosal.files.metadata import Metadata
+from bosal.files.strings import Strings
 
 
 class Kind(IntEnum):
@@ -59,19 +62,34 @@ class Vocabulary:
         if not np.isin(kinds, list(Kind)).all():
             raise damaged(f"a token's type is not one of 0 to {max(Kind)}")
         self.kinds = bytearray(kinds.astype(np.uint8))
+        self._known = self.ids(within="".join(END_TEXTS + INFILL_TEXTS))
         for text in self.of_kind(Kind.BYTE):
             if not re.fullmatch(r"<0x[0-9A-Fa-f]{2}>", text):
                 raise damaged(f"the byte token {text!r} is not of the form <0x41>")
 
-    def ids(self) -> dict[str, int]:
-        """A new table from text to id. It takes megabytes, so only an encoder that needs it keeps it."""
-        ids = dict(zip(self.texts, range(self.size), strict=True))
+    def ids(self, within: str | None = None) -> dict[str, int]:
+        """A new table from text to id: of the tokens that are part of a text, or else of all, which takes megabytes."""
+        if within is None:
+            tokens: Sequence[int] = range(self.size)
+            texts = list(self.texts)
+        else:
+            found = self.texts.within(within)
+            tokens, texts = [token for token, _ in found], [text for _, text in found]
+        ids = dict(zip(texts, tokens, strict=True))
         ids.pop("", None)  # no input spells a token without text, so there may be several
-        if len(ids) < self.size:
-            for token, text in enumerate(self.texts):
+        if len(ids) < len(texts):
+            for token, text in zip(tokens, texts, strict=True):
                 if text and ids[text] != token:
                     raise damaged(f"the tokens {token} and {ids[text]} are both {text!r}")
         return ids
+
+    def merges(self, within: str | None = None) -> list[str]:
+        """In order of rank: those that make a part of a text, or else all."""
+        return list(self._merges) if within is None else [merge for _, merge in self._merges.within(within)]
+
+    @cached_property
+    def _merges(self) -> Strings:
+        return self._metadata.strings("tokenizer.ggml.merges")
 
     def per_token(self, name: str, default: int) -> np.ndarray:
         values = self._metadata.array(f"tokenizer.ggml.{name}", np.full(self.size, default))
@@ -81,7 +99,7 @@ class Vocabulary:
 
     def of_kind(self, *kinds: Kind) -> dict[str, int]:
         tokens = np.flatnonzero(np.isin(np.frombuffer(self.kinds, np.uint8), kinds)).tolist()
-        return {self.texts[token]: token for token in tokens if self.texts[token]}
+        return {text: token for token in tokens if (text := self.texts[token])}
 
     def named(self, name: str, default: int | None = None) -> int | None:
         """The token that the metadata gives a role, such as "bos"."""
@@ -91,15 +109,15 @@ class Vocabulary:
             raise damaged(f"{key} is {token}, but it has only {self.size} tokens")
         return token
 
-    def mark_controls(self, ids: dict[str, int], ends: frozenset[int]) -> None:
+    def mark_controls(self, ends: frozenset[int]) -> None:
         """Makes control tokens of those that steer a reply, however the file marks them, so that no text spells one."""
-        known = [ids[text] for text in INFILL_TEXTS if text in ids]
+        known = [self._known[text] for text in INFILL_TEXTS if text in self._known]
         known += [token for token in ends if self.texts[token] in END_TEXTS or self.kinds[token] == Kind.USER_DEFINED]
         for token in known:
             self.kinds[token] = Kind.CONTROL
 
-    def find_ends(self, ids: dict[str, int], eos: int | None) -> frozenset[int]:
-        known = {text: ids[text] for text in END_TEXTS if text in ids}
+    def find_ends(self, eos: int | None) -> frozenset[int]:
+        known = {text: self._known[text] for text in END_TEXTS if text in self._known}
         if "<eos>" in known:  # Gemma's </s> is the HTML tag
             known.pop("</s>", None)
         ends = {token for token in (eos, self.named("eot"), self.named("eom"), *known.values()) if token is not None}
