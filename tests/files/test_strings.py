@@ -15,7 +15,7 @@ def stored(texts):
 @pytest.mark.parametrize("count", [0, 1, 2, 30_000])
 def test_strings_are_found_whatever_they_hold(count, odd_share):
     rng = random.Random(0)
-    odd = ["", "\0", "a\0", "x" * 256, "é" * 700, stored(["looks", "like", "more"])]
+    odd = ["", "\0", "a\0", "x" * 256, "é" * 700, stored(["looks", "like", "more"]).decode()]
     texts = [rng.choice(odd) if rng.random() < odd_share else str(rng.randrange(10**9)) for _ in range(count)]
     data = b"abc" + stored(texts) + stored(["another", "array", "follows", "this"])
     bounds, stop = find_bounds(data, 3, count, len(data))

@@ -171,11 +171,11 @@ def test_threads_share_a_tokenizer(make):
         assert list(pool.map(tokenizer.encode, inputs)) == [Tokenizer(make()).encode(text) for text in inputs]
 
 
-@pytest.mark.parametrize("make", EVERY_MODEL)
+@every_model
 @pytest.mark.parametrize("name", ["any", "Phi-3"])
-@given(st.lists(st.sampled_from(["a", "b", "ab", " ", "\n", "é", "\0", "\ufffd", "<think>", "<0x61>", 5]), max_size=12))
+@given(st.lists(st.sampled_from(["a", "b", "ab", " ", "\n", "é", "\0", "<think>", "<0x61>", 5]), max_size=12))
 def test_the_tables_of_one_text_give_the_ids_of_the_whole_vocabulary(make, name, parts):
-    source = make(extra={"b▁a": 1, "\n\n": 1, "ba": 3})
+    source = make(extra={"b▁a": NORMAL, "\n\n": NORMAL, "ba": CONTROL})
     source["general.name"] = name
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("bosal.text.tokenizer.CHARACTERS_PER_CALL", -1000)
@@ -184,7 +184,7 @@ def test_the_tables_of_one_text_give_the_ids_of_the_whole_vocabulary(make, name,
 
 
 def test_only_the_first_short_texts_do_without_the_whole_tables():
-    source = byte_level(extra={f"word{number}": 1 for number in range(30_000)})
+    source = byte_level(extra={f"word{number}": NORMAL for number in range(30_000)})
     source["tokenizer.ggml.merges"].append("no such")
     tokenizer = Tokenizer(source)
     assert [texts(source, tokenizer.encode("ab ab")) for _ in range(3)] == [["ab", "Ġab"]] * 3

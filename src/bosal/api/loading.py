@@ -82,6 +82,8 @@ def load(
         engine = Engine(backend, budget, settings.max_sequences, settings.max_queue)
         vocabulary = Vocabulary(tokenizer.result(), spec.vocabulary)
         runner = Runner(engine, Origin(file, plan), vocabulary, context, settings)
+        if wait:
+            vocabulary.tokenizer.prepare()
         return_freed_memory()
         if repacking:
             repacking.result()

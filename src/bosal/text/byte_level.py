@@ -1,6 +1,7 @@
 """Byte-level BPE (GGUF's "gpt2"), run by the tokenizers library."""
 
 import logging
+import re
 from functools import cache
 
 import tokenizers
@@ -9,27 +10,21 @@ from tokenizers.pre_tokenizers import Sequence, Split
 
 from bosal.errors import InvalidRequest
 from bosal.files.metadata import Metadata
-from bosal.text.pre_tokenizers import find_pre_tokenizer
-from bosal.text.vocabulary import Kind, Vocabulary, damaged
+from bosal.text.pre_tokenizers import PreTokenizer, find_pre_tokenizer
+from bosal.text.vocabulary import Habits, Kind, Vocabulary, damaged
 
 # Tokens spell each byte as one visible character: itself where Latin-1 prints it, else the next from U+0100 on.
 _INVISIBLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 ALPHABET = [chr(0x100 + _INVISIBLE.index(byte) if byte in _INVISIBLE else byte) for byte in range(256)]
+_IN_ALPHABET = re.compile(f"[{re.escape(''.join(ALPHABET))}]*").fullmatch
 _TO_ESCAPED_BYTES = str.maketrans("".join(ALPHABET), bytes(range(256)).decode("ascii", "surrogateescape"))
 
 
 class ByteLevel:
-    space_prefix = False
-
-    def __init__(self, metadata: Metadata, vocabulary: Vocabulary, ids: dict[str, int]) -> None:
-        name = metadata.string("tokenizer.ggml.pre", "")
-        if not name:
-            logging.getLogger(__name__).warning(
-                "The model names no pre-tokenizer, so the default one is used, which may lower its quality. "
-                "Convert the model again."
-            )
-        self.rule = rule = find_pre_tokenizer(name or "default")
-        self.add_bos = rule.add_bos
+    def __init__(self, metadata: Metadata, vocabulary: Vocabulary, only: str | None) -> None:
+        self.rule = rule = _rule(metadata)
+        within = None if only is None else only.encode().decode("latin-1").translate(ALPHABET)
+        ids, merges = vocabulary.ids(within), vocabulary.merges(within)
 
         # A byte without a token is left out, as in training. A stand-in keeps its neighbours from merging across it.
         missing = [character for character in ALPHABET if character not in ids]
@@ -41,10 +36,8 @@ class ByteLevel:
             self.replacements[token] = [ids[character] for character in text if character in ids]
 
         # The library would take a token that is not spelt in the alphabet for the one that has the same bytes.
-        in_alphabet = frozenset(ALPHABET).issuperset
-        spelt = {text: token for text, token in ids.items() if in_alphabet(text)}
+        spelt = {text: token for text, token in ids.items() if _IN_ALPHABET(text)}
         try:
-            merges = metadata.strings("tokenizer.ggml.merges")
             builder = tokenizers.Tokenizer.from_str(as_json(spelt | stand_ins, merges, rule.whole_words))
             builder.pre_tokenizer = Sequence([Split(tokenizers.Regex(pattern)) for pattern in rule.patterns])
             self._compiled = builder.compile()
@@ -52,6 +45,15 @@ class ByteLevel:
             if not isinstance(error, ValueError) and type(error).__name__ != "PanicException":
                 raise
             raise damaged(f"its merges do not fit its tokens ({error})") from error
+
+    @staticmethod
+    def habits(metadata: Metadata) -> Habits:
+        if not metadata.string("tokenizer.ggml.pre", ""):
+            logging.getLogger(__name__).warning(
+                "The model names no pre-tokenizer, so the default one is used, which may lower its quality. "
+                "Convert the model again."
+            )
+        return Habits(add_bos=_rule(metadata).add_bos)
 
     def encode(self, text: str) -> list[int]:
         try:
@@ -67,6 +69,10 @@ class ByteLevel:
     @staticmethod
     def unescape(text: str) -> bytes:
         return text.translate(_TO_ESCAPED_BYTES).encode("utf-8", "surrogateescape")
+
+
+def _rule(metadata: Metadata) -> PreTokenizer:
+    return find_pre_tokenizer(metadata.string("tokenizer.ggml.pre", "") or "default")
 
 
 @cache

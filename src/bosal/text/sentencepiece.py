@@ -12,17 +12,15 @@ import numpy as np
 
 from bosal.errors import InvalidRequest
 from bosal.files.metadata import Metadata
-from bosal.text.vocabulary import Kind, Vocabulary, damaged
+from bosal.text.vocabulary import Habits, Kind, Vocabulary, damaged
 
 SPACE = "▁"
+BYTE_TOKEN = "<0x{:02X}>"
 
 
 class CharacterLevel(ABC):
-    add_bos = True
-    space_prefix = False
-
-    def __init__(self, vocabulary: Vocabulary, ids: dict[str, int]) -> None:
-        self._ids = ids
+    def __init__(self, vocabulary: Vocabulary, within: str | None) -> None:
+        self._ids = ids = vocabulary.ids(within)
         self._control = vocabulary.of_kind(Kind.CONTROL, Kind.UNKNOWN)
         # No merge crosses the start of a run of spaces unless a token does, so the words between merge on their own.
         spanning = [text for text in ids if SPACE in text.lstrip(SPACE)]
@@ -73,20 +71,31 @@ class CharacterLevel(ABC):
         if piece in self._control and len(piece) > 1:  # plain text must never yield a control token
             return [token for character in piece for token in self.spell(character)]
         try:
-            return [self._ids[f"<0x{byte:02X}>"] for byte in piece.encode()]
+            return [self._ids[BYTE_TOKEN.format(byte)] for byte in piece.encode()]
         except KeyError:
             raise InvalidRequest(f"The model has no tokens that spell {piece!r}. Remove it from the text.") from None
+
+
+def _spelt(text: str | None) -> str | None:
+    """With the tokens of its bytes."""
+    if text is None:
+        return None
+    text = text.replace(" ", SPACE)
+    return text + "".join(map(BYTE_TOKEN.format, set(text.encode())))
 
 
 class SentencePiece(CharacterLevel):
     """The pair that makes the token with the highest score merges first."""
 
-    def __init__(self, metadata: Metadata, vocabulary: Vocabulary, ids: dict[str, int]) -> None:
-        super().__init__(vocabulary, ids)
-        self.space_prefix = metadata.flag("tokenizer.ggml.add_space_prefix", True)
+    def __init__(self, metadata: Metadata, vocabulary: Vocabulary, only: str | None) -> None:
+        super().__init__(vocabulary, _spelt(only))
         self._ranks = -vocabulary.per_token("scores", default=0).astype(np.float64)
         if np.isnan(self._ranks).any():
             raise damaged("a token's score is not a number")
+
+    @staticmethod
+    def habits(metadata: Metadata) -> Habits:
+        return Habits(add_bos=True, space_prefix=metadata.flag("tokenizer.ggml.add_space_prefix", True))
 
     def _rank(self, left: str, right: str) -> float | None:
         token = self._ids.get(left + right)
@@ -96,13 +105,17 @@ class SentencePiece(CharacterLevel):
 class Gemma4(CharacterLevel):
     """Merges are listed in order, and a run of newlines stands apart."""
 
-    def __init__(self, metadata: Metadata, vocabulary: Vocabulary, ids: dict[str, int]) -> None:
-        super().__init__(vocabulary, ids)
-        merges = metadata.strings("tokenizer.ggml.merges")
+    def __init__(self, metadata: Metadata, vocabulary: Vocabulary, only: str | None) -> None:
+        super().__init__(vocabulary, within := _spelt(only))
+        merges = vocabulary.merges(within)
         for merge in merges:
-            if " " not in merge or merge.replace(" ", "", 1) not in ids:
+            if " " not in merge or merge.replace(" ", "", 1) not in self._ids:
                 raise damaged(f"the merge {merge!r} does not make a token")
         self._ranks = dict(zip(reversed(merges), reversed(range(len(merges))), strict=True))  # a first rank stays
+
+    @staticmethod
+    def habits(metadata: Metadata) -> Habits:
+        return Habits(add_bos=True)
 
     def _rank(self, left: str, right: str) -> float | None:
         return self._ranks.get(f"{left} {right}")

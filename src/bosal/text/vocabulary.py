@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,13 @@ class Kind(IntEnum):
     USER_DEFINED = 4
     UNUSED = 5
     BYTE = 6
+
+
+class Habits(NamedTuple):
+    """Of a kind of tokenizer."""
+
+    add_bos: bool = False  # for files that do not say
+    space_prefix: bool = False  # encoding puts a space before the text
 
 
 # Many files name one EOS although their model ends a turn with another token, so these are also known by their text.
