@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from bosal.events import Event as Event
     from bosal.events import Failed as Failed
     from bosal.events import Token as Token
+    from bosal.export.models import export_model as export_model
     from bosal.request import Request as Request
 else:
     # Each name is imported on first use, so that `import bosal` is instant.
@@ -40,6 +41,7 @@ else:
         "errors": "BosalError ContextExceeded InvalidModel InvalidRequest InvalidSession ModelClosed ModelNotFound "
         "QueueFull",
         "events": "Completion Done Event Failed Token",
+        "export.models": "export_model",
         "request": "Request",
     }
     _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}

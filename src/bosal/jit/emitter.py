@@ -33,11 +33,11 @@ class Emitter:
         slot.align, slot.type = align, ADDRESS
         return slot
 
-    def embed(self, data: bytes) -> ir.Value:
+    def embed(self, data: bytes, align: int = 64) -> ir.Value:
         kind = ir.ArrayType(ir.IntType(8), len(data))
         table = ir.GlobalVariable(self.module, kind, self.module.get_unique_name("table"))
         table.initializer = ir.Constant(kind, bytearray(data))
-        table.global_constant, table.linkage, table.align, table.type = True, "private", 64, ADDRESS
+        table.global_constant, table.linkage, table.align, table.type = True, "private", align, ADDRESS
         return table
 
     def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:

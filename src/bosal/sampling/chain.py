@@ -13,7 +13,6 @@ from bosal.events import Logprob
 from bosal.jit.kernel import Call
 from bosal.request import Options
 from bosal.sampling import kernels
-from bosal.sampling.selection import BLOCK
 from bosal.sampling.vocabulary import Vocabulary
 
 Floats = NDArray[np.float32]
@@ -26,10 +25,7 @@ class Chain:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        room = vocabulary.width + 2 * BLOCK
-        self._scratch: dict[str, NDArray[Any]] = {
-            name: _aligned(room, np.float32) for name in ("scores", "weights", "spare")
-        } | {"ids": _aligned(room, np.int32), "totals": _aligned(room // BLOCK, np.float64)}
+        self._scratch = {name: _aligned(*form) for name, form in kernels.scratch_arrays(vocabulary.width).items()}
         self._lock = threading.Lock()
         self._survey: Call | None = None
 
@@ -92,7 +88,7 @@ class Chain:
         return result
 
 
-def _aligned(count: int, dtype: type[np.generic]) -> NDArray[Any]:
+def _aligned(dtype: type[np.generic], count: int) -> NDArray[Any]:
     """Zeros that start at a cache line, so that no vector straddles two."""
     size = count * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)

@@ -26,6 +26,13 @@ USES = np.dtype([("token", np.int32), ("recent", np.int32), ("generated", np.int
 DoubleArray = Annotated[Pointer, F64]
 
 
+def scratch_arrays(width: int) -> dict[str, tuple[type[np.generic], int]]:
+    """The type and the length of each, for rows of this many logits."""
+    room = width + 2 * BLOCK
+    floats = dict.fromkeys(("scores", "weights", "spare"), (np.float32, room))
+    return {**floats, "ids": (np.int32, room), "totals": (np.float64, room // BLOCK)}
+
+
 @kernel
 def choose(
     *,

@@ -32,6 +32,7 @@ COMMANDS = {
     "perplexity": "Measure how well a model predicts a text.",
     "ngrams": "Build, merge or evaluate n-gram tables for drafting.",
     "bench": "Measure prefill and decode speed.",
+    "export": "Compile a model for C or WebAssembly.",
 }
 HELP = (
     "usage: bosal COMMAND [ARGUMENTS]\n\nRuns language models on this machine's CPU.\n\ncommands:\n"

@@ -31,34 +31,34 @@ def add_model_argument(parser: argparse.ArgumentParser, required: bool = True) -
 
 
 def add_load_options(parser: argparse.ArgumentParser) -> None:
-    _add_fields(parser, "loading", LoadOptions, ())
+    add_fields(parser, "loading", LoadOptions, ())
 
 
 def add_request_options(parser: argparse.ArgumentParser) -> None:
-    _add_fields(parser, "request", Options, ("use",))  # a command has no registered grammars
+    add_fields(parser, "request", Options, ("use",))  # a command has no registered grammars
 
 
 def load_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return _given(arguments, LoadOptions)
+    return given_fields(arguments, LoadOptions)
 
 
 def request_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The options that were given, checked, so that a mistake shows before a model loads."""
-    return _given(arguments, Options)
+    return given_fields(arguments, Options)
 
 
 def load_model(arguments: argparse.Namespace, wait: bool = True) -> "Model":
     return bosal.load(arguments.model, wait=wait, progress=note, **load_options(arguments))
 
 
-def _given(arguments: argparse.Namespace, options: type[Validated]) -> dict[str, Any]:
+def given_fields(arguments: argparse.Namespace, options: type[Validated]) -> dict[str, Any]:
     given = {name: value for name, value in vars(arguments).items() if name in options.model_fields}
     if given:
         options.model_validate(given)
     return given
 
 
-def _add_fields(parser: argparse.ArgumentParser, title: str, options: type[Validated], omit: Collection[str]) -> None:
+def add_fields(parser: argparse.ArgumentParser, title: str, options: type[Validated], omit: Collection[str]) -> None:
     group = parser.add_argument_group(title, argument_default=argparse.SUPPRESS)
     for name, field in options.model_fields.items():
         if name in omit:

@@ -1,0 +1,32 @@
+"""bosal export"""
+
+import argparse
+
+from bosal.export.build import ExportOptions
+from bosal.export.models import export_model
+from bosal.frontends.cli.console import add_json_option, note, report, size, table
+from bosal.frontends.cli.options import add_fields, add_model_argument, given_fields
+from bosal.jit.targets import TARGETS
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    parser.add_argument("--target", choices=("c", "wasm"), default="c", help="Default: %(default)s.")
+    parser.add_argument("--out", metavar="FOLDER", required=True, help="The folder to write the files in.")
+    parser.add_argument(
+        "--cpu",
+        choices=[target.name for target in TARGETS],
+        help="The instruction set for C; neon and neon-dotprod are AArch64. Default: the fastest of this machine.",
+    )
+    parser.add_argument("--force", action="store_true", help="Replace files that are not from an earlier export.")
+    add_fields(parser, "model", ExportOptions, ())
+    add_json_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    chosen = {name: getattr(arguments, name) for name in ("target", "cpu", "force")}
+    paths = export_model(
+        arguments.model, arguments.out, progress=note, **chosen, **given_fields(arguments, ExportOptions)
+    )
+    sizes = {str(path): path.stat().st_size for path in paths}
+    report(arguments, {"files": sizes}, table([(path, size(count)) for path, count in sizes.items()]))
