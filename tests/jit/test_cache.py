@@ -21,6 +21,7 @@ def run(factor=3):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("BOSAL_TARGET", "portable")  # the check of any other leaves entries of its own
     monkeypatch.setenv("BOSAL_CACHE", str(tmp_path / "缓存 é"))
     return tmp_path / "缓存 é"
 
@@ -52,6 +53,7 @@ def test_processes_that_start_together_leave_whole_entries(folder):
 def test_a_cpu_without_avx2_gets_the_portable_target(monkeypatch):
     monkeypatch.delenv("BOSAL_TARGET", raising=False)
     monkeypatch.setattr(targets.llvm, "get_host_cpu_features", lambda: {"sse2": True, "avx2": False})
+    monkeypatch.setattr(targets, "TARGETS", [each for each in targets.TARGETS if not each.name.startswith("neon")])
     monkeypatch.setattr(targets, "available_targets", targets.available_targets.__wrapped__)
     assert targets.default_target().name == "portable"
     assert "ymm" not in kernel(times).assembly(3)
@@ -60,6 +62,7 @@ def test_a_cpu_without_avx2_gets_the_portable_target(monkeypatch):
         targets.default_target()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its mmap cannot reserve addresses without memory")
 def test_code_reaches_its_constants_in_a_fragmented_address_space(folder):
     """Each hole fits one page, and the holes are too far apart for a 32-bit offset."""
     script = """
