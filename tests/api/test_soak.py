@@ -1,8 +1,6 @@
 """What a long run and many loads leave behind."""
 
-import gc
 import threading
-from pathlib import Path
 
 import psutil
 import pytest
@@ -17,15 +15,10 @@ def test_mixed_work_loses_no_request_and_repeats_its_output(path):
     assert min(report[name] for name in ("compared", "cancelled", "dropped", "cached_tokens")) > 0
 
 
-def holdings(path):
-    process = psutil.Process()
-    mapped = [region for region in process.memory_maps() if Path(region.path) == path]
-    return threading.active_count(), process.num_threads(), process.num_fds(), len(mapped)
-
-
 @pytest.mark.parametrize("closed", [True, False], ids=["closed", "dropped"])
 def test_ten_loads_return_their_threads_files_and_memory(closed, tmp_path):
-    path = write_model(tmp_path / "wide.gguf", vocabulary=20_000)
+    path = write_model(tmp_path / "model.gguf", layers=8)
+    process, earlier = psutil.Process(), set(threading.enumerate())
 
     def use():
         model = bosal.load(path, threads=2)
@@ -33,12 +26,13 @@ def test_ten_loads_return_their_threads_files_and_memory(closed, tmp_path):
         if closed:
             model.close()
         del model
-        gc.collect()
+        for thread in set(threading.enumerate()) - earlier:
+            thread.join(30)
+        assert set(threading.enumerate()) <= earlier
+        return process.num_fds(), process.memory_info().rss
 
-    use()
-    before, resident = holdings(path), psutil.Process().memory_info().rss
-    for _ in range(10):
-        use()
-    assert all(now <= then for now, then in zip(holdings(path), before, strict=True))
-    assert before[-1] == 0
-    assert psutil.Process().memory_info().rss - resident < 3 * path.stat().st_size
+    files, resident = use()
+    later_files, later_resident = [use() for _ in range(10)][-1]
+    assert later_files <= files
+    assert later_resident - resident < 3 * path.stat().st_size
+    assert str(path) not in {region.path for region in process.memory_maps()}

@@ -49,8 +49,11 @@ def program() -> int:
     """`main` for a process that is Bosal's own, and so may have its environment and its collector set."""
     for name, value in QUICK_START.items():
         os.environ.setdefault(name, value)
-    gc.set_threshold(50_000)  # start-up makes many objects and no garbage
-    return main()
+    if sys.argv[1:2] == ["run"]:
+        gc.set_threshold(50_000)  # start-up makes many objects and no garbage
+    status = main()
+    gc.freeze()  # or the interpreter would collect them all as it exits
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

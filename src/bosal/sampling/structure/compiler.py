@@ -3,7 +3,8 @@
 import json
 import operator
 import re
-from functools import lru_cache
+import weakref
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -58,7 +59,8 @@ class Compiler:
         self._vocabulary = vocabulary
         tokens = _Tokens(vocabulary)
         self._tokenizer = LLTokenizer(TokenizerWrapper(tokens), eos_token=tokens.ends)
-        self._compiled = lru_cache(maxsize=CACHED)(self._compile)
+        # A bound method would make a cycle, and keep these megabytes until the next full collection.
+        self._compiled = lru_cache(maxsize=CACHED)(partial(Compiler._compile, weakref.proxy(self)))
 
     def matcher(self, options: Options, reply: str | None) -> Matcher:
         """`reply` is a chat reply's Lark grammar, in which `@answer` stands for the request's own structure."""
