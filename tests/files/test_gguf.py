@@ -81,7 +81,7 @@ def test_every_kind_of_value_is_read(tmp_path):
     metadata = open_gguf(write_gguf(tmp_path / "m.gguf", edit=edit)).metadata
     assert [(metadata[kind], type(metadata[kind])) for kind in values] == [(v, type(v)) for v in values.values()]
     assert metadata.array("numbers").tolist() == [1, -2]
-    assert list(metadata.strings("tokenizer.ggml.tokens")) == ["a", "", "模型"]
+    assert metadata.strings("tokenizer.ggml.tokens") == ["a", "", "模型"]
 
 
 def test_getters_name_a_missing_or_mistyped_key():
@@ -184,6 +184,16 @@ def test_a_norm_or_matrix_of_zeros_is_a_half_finished_download(tmp_path, name):
     tensors[name][:] = 0
     with pytest.raises(InvalidModel, match=f"half-finished download: the tensor '{name}'"):
         open_gguf(write_gguf(tmp_path / "m.gguf", tensors))
+
+
+def test_a_last_matrix_that_turns_to_zeros_inside_a_row_is_a_half_finished_download(tmp_path):
+    values = np.ones((8, 256), np.float32)
+    values[5:], values[:, 200:] = 0, 0  # padded, as healthy matrices can be
+    tensor = open_gguf(write_gguf(tmp_path / "padded.gguf", {"output.weight": values})).tensors["output.weight"]
+    assert np.array_equal(tensor.floats(), values)
+    values[4, 100:] = 0
+    with pytest.raises(InvalidModel, match="turns to zeros"):
+        open_gguf(write_gguf(tmp_path / "cut.gguf", {"output.weight": values}))
 
 
 def test_zero_biases_and_nearly_zero_matrices_are_healthy(tmp_path):

@@ -83,7 +83,10 @@ def load(
         vocabulary = Vocabulary(tokenizer.result(), spec.vocabulary)
         runner = Runner(engine, Origin(file, plan), vocabulary, context, settings)
         if wait:
+            from bosal.sampling.drafting.drafter import compile_kernels
+
             vocabulary.tokenizer.prepare()
+            compile_kernels()
         return_freed_memory()
         if repacking:
             repacking.result()

@@ -114,11 +114,11 @@ class Draft:
 @contextmanager
 def creating(path: PathLike) -> Iterator[Draft]:
     """The file is its owner's alone from the first byte on. Only an empty file or a session file is replaced."""
-    place = Path(os.path.realpath(checked_path(path)))
+    place = checked_path(path)
     with writing_to(place):
         if place.exists() and not (place.is_file() and _start(place) in (b"", MAGIC)):
             raise CannotWrite(f"{path} exists and is not a session file, so it is left as it is. Choose another name.")
-    with atomically(place) as draft, open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with atomically(place, private=True) as draft, draft.open("wb") as file:
         yield Draft(file)
 
 

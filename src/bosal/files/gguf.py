@@ -21,6 +21,7 @@ from bosal.files.tensor import Tensor
 __all__ = ["Metadata", "ModelFile", "must_hold_values", "open_gguf", "part_names"]
 
 _SAMPLE_BYTES = 4096
+_LEAST_BREAK_BYTES = 256  # of zeros, which is more than healthy weights have in a row by chance
 _PART_NAME = re.compile(r"(.*)-(\d{5})-of-(\d{5})\.gguf")
 
 
@@ -102,6 +103,12 @@ def _open_part(path: Path) -> ModelFile:
             )
         rows = data.reshape(math.prod(entry.shape[:-1]), -1)
         tensors[entry.name] = Tensor(entry.name, entry.type.name, entry.shape, rows, mapping, entry.offset)
+    last = max(tensors.values(), key=lambda tensor: tensor.offset, default=None)
+    if last and must_hold_values(last.name, last.shape) and _breaks_off(last.data):
+        raise InvalidModel(
+            f"{path} looks like a half-finished download: the tensor {last.name!r} turns to zeros in the middle of a "
+            f"row. {DOWNLOAD_AGAIN}"
+        )
     return ModelFile(path, len(mapping), metadata, tensors)
 
 
@@ -124,6 +131,16 @@ def _map(path: Path) -> mmap.mmap:
 def must_hold_values(name: str, shape: tuple[int, ...]) -> bool:
     """Norms and matrices. A bias, and any other vector, can be zero in a healthy model."""
     return name.endswith(".weight") and (len(shape) > 1 or "norm" in name)
+
+
+def _breaks_off(rows: NDArray[np.uint8]) -> bool:
+    """Whether a matrix turns to zeros for good in the middle of a row. Padding and pruning zero whole rows, or else
+    whole columns, which the row before shows."""
+    if rows[-1].any():
+        return False
+    end = len(rows) - int(np.flip(rows.any(axis=1)).argmax())
+    lengths = [len(row.tobytes().rstrip(b"\0")) for row in rows[max(0, end - 2) : end]]
+    return lengths[0] - lengths[-1] >= _LEAST_BREAK_BYTES
 
 
 def _all_zeros(data: NDArray[np.uint8]) -> bool:

@@ -53,6 +53,9 @@ class Strings(Sequence[str]):
         data, spans = self._data, pairwise(self._bounds)
         return iter([data[start + PREFIX : end].decode("utf-8", "replace") for start, end in spans])
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | Strings) and list(self) == list(other)
+
     def within(self, text: str) -> list[tuple[int, str]]:
         """The strings that, less their first space, are part of `text`, in order and with their places.
 

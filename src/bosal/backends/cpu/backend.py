@@ -19,7 +19,8 @@ from bosal.jit.kernel import Compiled, Kernel, source_digest
 from bosal.jit.targets import default_target
 from bosal.jit.targets.portable import Target
 from bosal.plan.batch import Batch
-from bosal.plan.ops import Floats, MatMul, Plan, Rope
+from bosal.plan.digest import plan_digest
+from bosal.plan.ops import Floats, MatMul, Plan
 from bosal.plan.schemes import Scheme
 
 
@@ -58,10 +59,7 @@ class CpuBackend:
         self._weights.prepare(self._compile)
         self.weight_bytes = self._weights.resident_bytes
 
-        # Kernels and rotations decide what the cache's bytes are, and a plan's rotations can depend on the context.
-        rotations = dict.fromkeys(op.rotation for op in plan.ops if isinstance(op, Rope))
         identity = hashlib.sha256(f"{self.target} {source_digest(__file__)}".encode())
-        identity.update(repr([(each.frequencies.tolist(), each.magnitude) for each in rotations]).encode())
         layout = StateLayout(plan, compression[0] if compression else Scheme(), self.target)
         self.statistics: Statistics = {}
         if compression and layout.caches:
@@ -88,7 +86,7 @@ class CpuBackend:
             layout = StateLayout(watching, Scheme(), self.target)
             return Stepper(watching, layout, {}, self._weights, self._compile, self.threads)
 
-        key = f"moments {sample.model} {identity} {list(sample.tokens)}"
+        key = f"moments {sample.model} {identity} {plan_digest(plan)} {list(sample.tokens)}"
         if sample.model and (stored := cache.read(key)):
             return np.frombuffer(stored, np.float32)
         if self._progress:

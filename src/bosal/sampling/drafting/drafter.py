@@ -11,6 +11,12 @@ HISTORY_BUCKETS = 2**17  # 8 MiB, for about 170,000 tokens
 ROOM = 256  # tokens that a request may generate before its arrays first grow
 
 
+def compile_kernels() -> None:
+    """Spares the first reply a pause after its first token."""
+    kernels.draft.compile()
+    kernels.remember.compile()
+
+
 class Drafter:
     """No draft holds a token id of `vocabulary` or more, whatever is in the tables."""
 
