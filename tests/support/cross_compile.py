@@ -1,0 +1,16 @@
+"""A pytest plugin under which tests compile their kernels for NEON into the cache, and run none of them.
+
+The tests then fail, but the same tests under an emulator need not run LLVM, which is slow there.
+"""
+
+import ctypes
+
+from bosal.jit import compiler, kernel, targets
+from bosal.jit.targets.arm import Neon, NeonDot
+
+NEON = {target.name: target for target in (NeonDot(), Neon())}
+NOTHING = ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: 0)
+
+targets.available_targets = lambda: NEON
+targets.default_target = kernel.default_target = lambda: NEON["neon-dotprod"]
+compiler.link = lambda code: (ctypes.cast(NOTHING, ctypes.c_void_p).value, None)
