@@ -61,7 +61,7 @@ class Budget:
         """Ends a step that builds a value."""
         if time.monotonic() > self._next_audit:
             self._audit()
-        if (size := len(value) if type(value) is str else self.weigh(value)) > MOST_CHARACTERS:
+        if (size := len(value) if isinstance(value, str) else self.weigh(value)) > MOST_CHARACTERS:
             check_size(size)  # this runs for every step, so it saves itself two calls
         return value
 

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bosal.text.chat.controls import unmarked
-from bosal.text.chat.messages import Message
+from bosal.text.chat.controls import Controls, unmarked
+from bosal.text.chat.messages import Message, paragraphs
+from bosal.text.chat.refusals import TemplateRefusal
 from bosal.text.chat.syntaxes import FALLBACK, SYNTAXES
 from bosal.text.chat.syntaxes.base import Syntax, WritableSyntax
-from bosal.text.chat.template import Template, TemplateRefusal
+from bosal.text.chat.template import Template
 
 QUESTION: Message = {"role": "user", "content": "question"}
 PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}, "required": ["key"]}
@@ -46,8 +47,17 @@ def learn_dialect(template: Template) -> Dialect:
     )
 
 
-def takes_system_message(template: Template) -> bool:
-    return "probe" in _attempt(template, [{"role": "system", "content": "probe"}, QUESTION])
+def with_tools_explained(
+    messages: list[Message], tools: list[dict[str, Any]], template: Template, controls: Controls
+) -> list[Message]:
+    """For a template that shows no tools: describes them in the system message, or else in the first one."""
+    instruction = FALLBACK.explain(tools, controls)
+    first, *rest = messages
+    if first["role"] == "system":
+        return [{**first, "content": paragraphs(first["content"], instruction)}, *rest]
+    if "probe" in _attempt(template, [{"role": "system", "content": "probe"}, QUESTION]):
+        return [{"role": "system", "content": instruction}, *messages]
+    return [{**first, "content": paragraphs(instruction, first["content"])}, *rest]
 
 
 def _exchange(*ids: str) -> list[Message]:

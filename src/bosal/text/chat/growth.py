@@ -83,11 +83,13 @@ def _braces(subject: Any, /, *arguments: Any, **keywords: Any) -> None:
 
 FILTERS: dict[str, Check] = {
     **dict.fromkeys(("batch", "center", "round", "slice", "tojson", "trim"), narrow),
-    **dict.fromkeys(("title", "wordcount", "urlencode"), _splitting),
     **dict.fromkeys(("pprint", "striptags", "urlize", "wordwrap"), _slow),
     "format": _percent_filter,
     "indent": _indenting,
     "replace": _replacing,
+    "title": _splitting,
+    "urlencode": _splitting,
+    "wordcount": _splitting,
 }
 TESTS: dict[str, Check] = dict.fromkeys(("odd", "even", "divisibleby"), percent)  # they apply % to any subject
 METHODS: dict[str, Check] = {

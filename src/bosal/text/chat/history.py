@@ -5,20 +5,12 @@ from itertools import groupby
 
 from bosal.text.chat.controls import Controls
 from bosal.text.chat.dialect import Dialect
-from bosal.text.chat.messages import Message
+from bosal.text.chat.messages import Message, paragraphs
 from bosal.text.chat.syntaxes.base import WritableSyntax
 from bosal.text.chat.tools import CALL_ID_LENGTH
 
 # Without this, a small model that was not trained on tools repeats its call.
 AFTER_RESULTS = "Now answer in plain words, unless you need another call."
-
-
-def paragraphs(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))
-
-
-def has_tool_use(messages: list[Message]) -> bool:
-    return any(message["role"] == "tool" or "tool_calls" in message for message in messages)
 
 
 def replay(messages: list[Message], dialect: Dialect, controls: Controls) -> list[Message]:

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable
 
 from bosal.errors import InvalidRequest
-from bosal.text.chat.history import paragraphs
-from bosal.text.chat.messages import Message
-from bosal.text.chat.template import TemplateRefusal
+from bosal.text.chat.messages import Message, paragraphs
+from bosal.text.chat.refusals import TemplateRefusal
 
 Render = Callable[[list[Message]], str]
 

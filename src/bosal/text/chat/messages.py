@@ -15,7 +15,7 @@ ROLES = {"system": "system", "developer": "system", "user": "user", "assistant":
 FIELDS = {
     "system": {"name"},
     "user": {"name"},
-    "assistant": {"name", "tool_calls", "reasoning_content", "reasoning", "refusal", "annotations", "parsed"},
+    "assistant": {"name", "tool_calls", "prefix", "reasoning_content", "reasoning", "refusal", "annotations", "parsed"},
     "tool": {"name", "tool_call_id"},
 }
 HARMLESS = {"id", "cache_control"}  # what clients add for their own records, or for another server's cache
@@ -34,6 +34,33 @@ def read_messages(messages: Messages) -> list[Message]:
     require_json(read, "messages")
     _link_results(read)
     return read
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def has_tool_use(messages: list[Message]) -> bool:
+    return any(message["role"] == "tool" or "tool_calls" in message for message in messages)
+
+
+def without_prefixes(messages: list[Message]) -> tuple[list[Message], str]:
+    """The finished turns, and the start of the reply. An earlier prefix joins the reply that went on from it."""
+    turns: list[Message] = []
+    start = ""
+    for message in messages:
+        if message.get("prefix"):
+            start += message["content"]
+            continue
+        if start and message["role"] == "assistant":
+            message = {**message, "content": start + message["content"]}
+        elif start:
+            turns.append({"role": "assistant", "content": start})
+        turns.append(message)
+        start = ""
+    if not turns:
+        raise InvalidRequest("The conversation has only the start of a reply. Put a user's message before it.")
+    return turns, start
 
 
 def _read_message(given: Any, index: int) -> Message:
@@ -69,6 +96,10 @@ def _read_message(given: Any, index: int) -> Message:
             _read_call(call, f"{where}.tool_calls[{number}]", f"call_{index}_{number}")
             for number, call in enumerate(calls)
         ]
+    if prefix := given.get("prefix"):
+        if prefix is not True or message.keys() & {"tool_calls", "reasoning_content"}:
+            raise InvalidRequest(f"{where}.prefix must be true or false, in a message without calls or reasoning.")
+        message["prefix"] = True
     return message
 
 

@@ -33,6 +33,7 @@ class ChatPrompt:
     Each JSON schema in it fills one line, `name: %json {...}`, as the caller wrote it but for its `x-guidance`.
     `tool_schemas` has each callable tool's whole schema by its name, to say which one llguidance refuses and where.
     `instruction_tokens` counts what was added to the last user message, and which the next turn's prompt will lack.
+    A reply that `continues` a prefix keeps the white space at its start.
     """
 
     tokens: list[int]
@@ -41,3 +42,4 @@ class ChatPrompt:
     reasoning: ReasoningTokens | None = None
     tool_schemas: dict[str, dict[str, Any]] = field(default_factory=dict)
     instruction_tokens: int = 0
+    continues: bool = False

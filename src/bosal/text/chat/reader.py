@@ -3,14 +3,16 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bosal.events import ToolCall, ToolCallDelta
 from bosal.text.chat.controls import MARK, Controls, any_of, unmarked
 from bosal.text.chat.reasoning import BlockState, ReasoningBlock
-from bosal.text.chat.syntaxes.base import Syntax
 from bosal.text.chat.tools import Tool, new_call_id
 from bosal.text.chat.values import dump_json
+
+if TYPE_CHECKING:
+    from bosal.text.chat.syntaxes.base import Syntax
 
 CUT_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 
@@ -29,8 +31,9 @@ class ReplyShape:
 
     block: ReasoningBlock | None
     state: BlockState
-    syntax: Syntax | None
+    syntax: "Syntax | None"
     tools: Sequence[Tool]
+    continues: bool = False  # the prompt holds the start of its content
 
 
 class Markers:
@@ -94,6 +97,7 @@ class ReplyReader:
         self._control_texts = controls.within(" ".join(markers))
 
         self._content, self._reasoning = Section(), Section()
+        self._content.is_blank = not shape.continues
         self._unread = ""
         self._call_text: list[str] = []
         self._deltas: list[ToolCallDelta] = []

@@ -12,7 +12,6 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
-from jinja2.visitor import NodeTransformer
 
 from bosal.text.chat import growth
 from bosal.text.chat.budget import check_bits, check_size, current
@@ -100,35 +99,8 @@ class GenerationTag(Extension):
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
 
 
-class Metering(NodeTransformer):
-    """Routes through the budget the steps for which Jinja's sandbox has no hook."""
-
-    def visit(self, node: nodes.Node, *arguments: Any, **keywords: Any) -> Any:
-        node = super().visit(node)
-        match node:
-            case nodes.For():
-                node.iter = _through("_each", node.iter)
-            case nodes.Concat():
-                return _through("_joined", nodes.List(node.nodes, lineno=node.lineno))
-            case nodes.Call() | nodes.Filter() | nodes.Test() if node.dyn_args:
-                node.dyn_args = _through("_gathered", node.dyn_args)
-            case nodes.Getitem(arg=nodes.Slice()):
-                return _through("_sliced", node)
-            case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne", expr=nodes.Const())]) | nodes.Tuple(ctx="store"):
-                pass
-            case nodes.Compare() | nodes.Dict():
-                return _through("_kept", node)
-            case nodes.List() | nodes.Tuple() if not all(isinstance(item, nodes.Const) for item in node.items):
-                return _through("_kept", node)
-        return node
-
-
-def _through(name: str, node: nodes.Expr) -> nodes.Expr:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
-
-
 class Sandbox(ImmutableSandboxedEnvironment):
-    """It runs trees that `Metering` has visited."""
+    """It runs trees that `rewriting.Rewriter` has visited."""
 
     intercepted_binops = frozenset({"+", "*", "**", "%"})
     concat: ClassVar[Any] = staticmethod(joined)  # type: ignore[misc]
@@ -141,8 +113,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters["tojson"] = to_json
         for name in self.filters.keys() - CONSTANT_FILTERS:
             self.filters[name] = limited(self.filters[name], growth.FILTERS.get(name), name in GATHERING_FILTERS)
-        for name in {*SEARCHING_TESTS, *growth.TESTS, *(name for name in self.tests if not name.isalpha())}:
-            self.tests[name] = limited(self.tests[name], growth.TESTS.get(name))
+        tests: dict[str, Any] = self.tests
+        for name in {*SEARCHING_TESTS, *growth.TESTS, *(name for name in tests if not name.isalpha())}:
+            tests[name] = limited(tests[name], growth.TESTS.get(name))
         self.filters.update(
             _each=lambda items: current().each(items),
             _gathered=lambda items: current().gathered(items),

@@ -3,42 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jinja2 import TemplateError, nodes
+from jinja2 import TemplateError
 
 from bosal.errors import InvalidModel, InvalidRequest
 from bosal.text.chat import sandbox
 from bosal.text.chat.budget import Budget, LimitExceeded
 from bosal.text.chat.controls import Controls, unmarked
 from bosal.text.chat.messages import Message
+from bosal.text.chat.refusals import WITHOUT_TEMPLATE, TemplateRefusal
+from bosal.text.chat.rewriting import Rewriter
 
 MOST_SOURCE_CHARACTERS = 250_000
 SWITCHES = ("enable_thinking", "thinking")  # the variables with which templates turn reasoning on and off
-WITHOUT_TEMPLATE = "Complete plain text instead, with generate() or `bosal run --raw`."
-
-
-class TemplateRefusal(InvalidRequest):
-    """The template rejects, or fails on, one conversation."""
-
-
-class Marking(sandbox.Metering):
-    """Also marks the control tokens in literals, and collects the names of variables."""
-
-    def __init__(self, controls: Controls) -> None:
-        self._controls = controls
-        self.names: set[str] = set()
-
-    def visit_Name(self, node: nodes.Name) -> nodes.Node:
-        self.names.add(node.name)
-        return node
-
-    def visit_Const(self, node: nodes.Const) -> nodes.Node:
-        if isinstance(node.value, str):
-            node.value = self._controls.mark_literal(node.value)
-        return node
-
-    def visit_TemplateData(self, node: nodes.TemplateData) -> nodes.Node:
-        node.data = self._controls.mark_literal(node.data)
-        return node
 
 
 class Template:
@@ -50,9 +26,9 @@ class Template:
         environment = sandbox.Sandbox()
         self._special = {"bos_token": controls.mark(bos), "eos_token": controls.mark(eos)}
         try:
-            marking = Marking(controls)
-            tree = marking.visit(environment.parse(source))
-            self.switches_reasoning = not marking.names.isdisjoint(SWITCHES)
+            rewriter = Rewriter(controls)
+            tree = rewriter.visit(environment.parse(source))
+            self.switches_reasoning = not rewriter.names.isdisjoint(SWITCHES)
             with Budget():
                 self._compiled = environment.from_string(tree.set_environment(environment))
         except (TemplateError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
