@@ -61,6 +61,7 @@ class Completion:
     tool_calls: list[ToolCall] = field(default_factory=list)
     logprobs: list[Logprob] | None = None
     dropped_messages: int = 0  # how many `trim_history` left out, from the first after the system message on
+    prompt_logprobs: list[Logprob] | None = None  # the first token is given, not predicted, and has 0
 
 
 @dataclass(frozen=True, slots=True)

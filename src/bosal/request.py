@@ -225,6 +225,7 @@ class Request(Options):
     choice: Integer = Field(
         default=0, ge=0, lt=2**31, description="Requests with one seed and different choices draw apart."
     )
+    prompt_logprobs: bool = Field(default=False, description="With logprobs: report those of the prompt's tokens too.")
 
     @field_validator("prompt", mode="plain", json_schema_input_type=str | list[int])
     @classmethod
@@ -240,6 +241,8 @@ class Request(Options):
     def _one_input(self) -> Self:
         if (self.prompt is None) == (self.messages is None):
             raise InvalidRequest("A request needs either a prompt or messages, and not both.")
+        if self.prompt_logprobs and self.logprobs is None:
+            raise InvalidRequest("prompt_logprobs needs logprobs. Set it to the number of alternatives, or to 0.")
         if self.prompt is not None:
             if not self.prompt:
                 raise InvalidRequest("The prompt is empty. Give some text, or at least one token id.")

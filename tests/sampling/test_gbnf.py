@@ -6,6 +6,7 @@ import random
 import pytest
 
 from bosal.errors import InvalidRequest
+from bosal.sampling.structure import lexemes, overruns
 from bosal.sampling.structure.gbnf import Characters, Either, Reference, Repeat, Series, read_gbnf
 from tests.sampling.helpers import accepts, create
 from tests.support.external import DATA
@@ -144,3 +145,18 @@ def test_public_grammars_keep_their_language(name):
             verdicts.add(verdict := recognizes(rules, each))
             assert accepts(each, grammar=grammar) == verdict, json.dumps(each)
     assert verdicts == {True, False}
+
+
+def test_a_long_list_of_words_in_a_recursive_grammar_stays_one_lexeme():
+    words = ["".join(letters) for letters in itertools.product("abcdefgh", repeat=4)]
+    grammar = 'root ::= word | "(" root ")"\nword ::= ' + " | ".join(map(json.dumps, words))
+    assert lexemes.gbnf_to_lark(read_gbnf(grammar)).count("/") == 6
+    assert [accepts(string, grammar=grammar) for string in ("(abgh)", "(abg)")] == [True, False]
+
+
+def test_a_grammar_too_large_to_search_keeps_its_language(monkeypatch):
+    monkeypatch.setattr(overruns, "MAX_WORK", 5)
+    grammar = 'root ::= word "s" | "<" root ">" | ""\nword ::= [a-z]{1,4}'
+    assert [string for string in ("cats", "<ss>", "<>", "s", "cat") if accepts(string, grammar=grammar)] == [
+        *("cats", "<ss>", "<>")
+    ]

@@ -161,7 +161,7 @@ class Runner:
             request,
             max_tokens=room if request.max_tokens is None else min(room, request.max_tokens),
             sampler=self.samplers.create(request, tokens, chat=chat, choice=request.choice),
-            detokenizer=Detokenizer(self.vocabulary.tokenizer, continuing=chat is None or structured),
+            detokenizer=Detokenizer(self.vocabulary.tokenizer, continuing=chat is None or chat.continues or structured),
             reader=chat.reader() if chat else None,
             on_end=end,
             on_token=on_token,

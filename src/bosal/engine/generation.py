@@ -7,7 +7,7 @@ from bosal.engine.sequence import Sequence
 from bosal.errors import BosalError
 from bosal.events import Completion, Done, Failed, FinishReason, Logprob, Timings, Token, Usage
 from bosal.plan.ops import Floats
-from bosal.request import Options
+from bosal.request import Request
 from bosal.sampling.sampler import Sampler
 from bosal.text.chat.reader import Piece, ReplyReader
 from bosal.text.detokenizer import Detokenizer
@@ -26,7 +26,7 @@ class Generation(Sequence):
     def __init__(
         self,
         prompt: list[int],
-        options: Options,
+        options: Request,
         max_tokens: int,
         sampler: Sampler,
         detokenizer: Detokenizer,
@@ -44,11 +44,16 @@ class Generation(Sequence):
         self._reasoning: list[str] = []
         self._logprobs: list[Logprob] | None = None if options.logprobs is None else []
         self._first_token_at: float | None = None
+        self._prompt_logprobs: list[Logprob] | None = None
+        if options.prompt_logprobs:
+            self.logits_from, self._prompt_logprobs = 0, [Logprob(prompt[0], 0.0)]
 
     def forced(self) -> list[int] | None:
         return self._sampler.forced()
 
     def consume(self, logits: Floats) -> bool:
+        if self._prompt_logprobs and self.logits_from < self.prompt_length:
+            logits = self._score_prompt(logits, self._prompt_logprobs)
         if not len(logits):
             return self.prefilled == self.end
         token, logprob = self._sampler.sample(logits[0])
@@ -95,11 +100,19 @@ class Generation(Sequence):
             reasoning="".join(self._reasoning) or None,
             tool_calls=calls,
             logprobs=self._logprobs,
+            prompt_logprobs=self._prompt_logprobs,
         )
         self._on_end(Done(completion))
 
     def fail(self, error: BosalError) -> None:
         self._on_end(Failed(error))
+
+    def _score_prompt(self, logits: Floats, scored: list[Logprob]) -> Floats:
+        """Takes the rows that predict the prompt's own tokens, and returns any that is left to sample from."""
+        known = self.tokens[self.logits_from + 1 : self.logits_from + 1 + len(logits)]
+        scored += map(self._sampler.logprob, logits, known)
+        self.logits_from += len(known)
+        return logits[len(known) :] if self.end > self.prompt_length else logits[:0]
 
     def _flush(self) -> Piece:
         """All that the stages still hold back."""

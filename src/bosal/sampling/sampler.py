@@ -51,8 +51,10 @@ class Sampler:
     def sample(self, logits: Floats) -> tuple[int, Logprob | None]:
         reasoning = self._reasoning
         token = reasoning.forced[0] if reasoning and reasoning.forced else self._choose(logits)
-        top = self._options.logprobs
-        return token, None if top is None else self._chain.logprob(logits, token, top)
+        return token, None if self._options.logprobs is None else self.logprob(logits, token)
+
+    def logprob(self, logits: Floats, token: int) -> Logprob:
+        return self._chain.logprob(logits, token, self._options.logprobs or 0)
 
     def accept(self, token: int) -> None:
         is_end = self._vocabulary.check(token) in self._vocabulary.end_tokens

@@ -3,6 +3,7 @@ import json
 from typing import Literal
 
 import httpx2
+import numpy as np
 import openai
 import pytest
 from pydantic import BaseModel
@@ -218,3 +219,42 @@ def test_replies_follow_openais_specification(http, model):
         check(chunk, "CreateCompletionResponse")
     check(http.get("/v1/models").json(), "ListModelsResponse")
     check(http.post(CHAT, json={}).json(), "ErrorResponse")
+
+
+@pytest.mark.parametrize("max_tokens", [0, 1])
+def test_echo_with_logprobs_scores_the_prompt(client, model, max_tokens):
+    prompt = [model.tokenizer.eos, *model.tokenize("a long prompt, in several chunks. " * 12)]
+    logits = model.logits(prompt).astype(float)
+    expected = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    model.generate(prompt, max_tokens=1)  # a cached prefix has no logits
+    ends = {str(model.tokenizer.eos): 100}
+    reply = client.completions.create(
+        model="tiny", prompt=[prompt, prompt[:1]], echo=True, logprobs=1, max_tokens=max_tokens, logit_bias=ends
+    )
+    for choice, tokens in zip(reply.choices, (prompt, prompt[:1]), strict=True):
+        following = [*tokens[1:], *[model.tokenizer.eos] * max_tokens]
+        first, *rest = choice.logprobs.token_logprobs
+        assert first is None and choice.logprobs.top_logprobs[0] is None
+        assert rest == pytest.approx(expected[range(len(following)), following], abs=1e-4)
+        best = [max(top.values()) for top in choice.logprobs.top_logprobs[1:]]
+        assert best == pytest.approx(expected[: len(following)].max(axis=1), abs=1e-4)
+
+
+def test_echoed_tokens_spell_the_text_at_their_offsets(client):
+    options = {"echo": True, "logprobs": 0, "extra_body": {"regex": "[a-z]{5}"}}
+    choice = client.completions.create(model="tiny", prompt="Once upon", **options).choices[0]
+    tokens = choice.logprobs.tokens
+    assert "".join(tokens).startswith(choice.text) and choice.text.startswith("Once upon")
+    assert choice.logprobs.text_offset == [len("".join(tokens[:count])) for count in range(len(tokens))]
+
+
+def test_a_reply_goes_on_from_the_assistants_prefix(http, model):
+    start, options = {"role": "assistant", "content": "It is"}, {"seed": 3, "max_tokens": 9}
+    prompt = model._runner.chat_format.prepare(HI, Options()).tokens
+    expected = model.generate(model.detokenize(prompt, special=True) + "It is", **options).text
+    for fields in (
+        {"messages": [*HI, start | {"prefix": True}]},
+        {"messages": [*HI, start], "continue_final_message": True, "add_generation_prompt": False},
+    ):
+        assert http.post(CHAT, json=fields | options).json()["choices"][0]["message"]["content"] == expected
+    assert http.post(CHAT, json={"messages": HI, "continue_final_message": True}).status_code == 400

@@ -136,3 +136,12 @@ def test_indents_cannot_blow_a_tool_up_in_memory(monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("test", ["not n.found %}", "n.found %}{% else %}"])
+def test_a_search_with_a_flag_ends_when_the_flag_is_set(test, monkeypatch):
+    body = f"{{% if {test}{{{{ i }}}}{{% set n.found = i > 1 %}}{{% endif %}}"
+    search = f"{{% for i in range(99999) %}}{body}{{% endfor %}}"
+    monkeypatch.setattr(budget, "MOST_SECONDS", 1)
+    chat = Chat(f"{{% for m in messages %}}{{% set n = namespace(found=false) %}}{search}{{% endfor %}}")
+    assert chat.format._template.render([user("Hi")] * 500) == "012" * 500

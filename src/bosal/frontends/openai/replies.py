@@ -33,7 +33,8 @@ class Reply:
             "model": name,
         }
         self._offsets = [0] * len(call.requests)
-        self._unlisted = frozenset() if call.requests[0].ignore_eos else model.tokenizer.end_tokens
+        # Evaluation harnesses count on an entry for each token, even the one that ends an echoed prompt's completion.
+        self._unlisted = frozenset() if call.requests[0].ignore_eos or call.echo else model.tokenizer.end_tokens
 
     def whole(self, completions: Sequence[Completion]) -> Json:
         choices = []
@@ -41,7 +42,7 @@ class Reply:
             output = (
                 {"message": _message(completion)} if self._call.chat else {"text": self._echo(index) + completion.text}
             )
-            logprobs = None if completion.logprobs is None else self._logprobs(index, completion.logprobs)
+            logprobs = self._all_logprobs(index, completion)
             choices.append({"index": index, **output, "logprobs": logprobs, **_ending(completion)})
         return self._head | {"choices": choices, "usage": self._usage(completions)}
 
@@ -95,6 +96,18 @@ class Reply:
             "total_tokens": read + written,
             "prompt_tokens_details": {"cached_tokens": sum(usage.cached_tokens for usage in prompts)},
         }
+
+    def _all_logprobs(self, index: int, completion: Completion) -> Json | None:
+        if completion.logprobs is None:
+            return None
+        echoed, tokenizer = completion.prompt_logprobs or [], self._model.tokenizer
+        prompt = self._call.requests[index].prompt
+        if echoed and isinstance(prompt, str) and len(echoed) > len(tokenizer.encode(prompt, special=True)):
+            return self._logprobs(index, echoed[1:] + completion.logprobs)  # the text does not hold the BOS
+        listed = self._logprobs(index, echoed + completion.logprobs)
+        if echoed:
+            listed["token_logprobs"][0] = listed["top_logprobs"][0] = None
+        return listed
 
     def _logprobs(self, index: int, logprobs: list[Logprob]) -> Json:
         listed = [logprob for logprob in logprobs if logprob.token not in self._unlisted]

@@ -74,6 +74,7 @@ class _Reader:
         self.text = text
         self.position = 0
         self.uses: dict[str, int] = {}
+        self.singles: dict[int, Characters] = {}
 
     def rules(self) -> dict[str, Node]:
         rules: dict[str, Node] = {}
@@ -115,10 +116,10 @@ class _Reader:
     def atom(self) -> Node | None:
         self.take(SPACE)
         if self.take('"'):
-            points = []
+            points: list[int] = []
             while not self.take('"'):
-                points.append(self.character())
-            return Series(tuple(self.characters([(point, point)]) for point in points))
+                points += map(ord, plain[0]) if (plain := self.take(r'[^"\\]+')) else [self.character()]
+            return Series(tuple(map(self.single, points)))
         if opening := self.take(r"\[(\^?)"):
             ranges = []
             while not self.take(r"\]"):
@@ -136,6 +137,12 @@ class _Reader:
             self.uses.setdefault(name[0], name.start())
             return Reference(name[0])
         return None
+
+    def single(self, point: int) -> Characters:
+        """Literals share these: the garbage collector stops every thread for as long as it takes to count objects."""
+        if point not in self.singles:
+            self.singles[point] = self.characters([(point, point)])
+        return self.singles[point]
 
     def characters(self, ranges: list[tuple[int, int]]) -> Characters:
         encodable = _without([*_without(ranges), SURROGATES])

@@ -8,18 +8,24 @@ lexeme that could run over the end of another is split, until none can. A single
 from itertools import groupby
 
 from bosal.sampling.structure.gbnf import Characters, Either, Lexeme, Node, Reference, Repeat, Series
-from bosal.sampling.structure.overruns import find_overruns
+from bosal.sampling.structure.overruns import OverrunSearch, TooMuchWork
 
 # Rules are inlined into lexemes up to this many characters and classes, so that doubling rules cannot explode.
 INLINE_SIZE = 500
+# And up to this many in a whole grammar, so that many uses of one rule cannot.
+ALL_INLINED_SIZE = 200_000
 # A group counts as several, which keeps a chain of rules within the nesting that a regular expression may have.
 GROUP_SIZE = 8
 
 
 def gbnf_to_lark(rules: dict[str, Node]) -> str:
     lowered = _Inliner(rules).lowered()
-    while overruns := find_overruns(lowered):
-        lowered = {name: _split(body, overruns) for name, body in lowered.items()}
+    search = OverrunSearch()
+    try:
+        while overruns := search.find(lowered):
+            lowered = {name: _split(body, overruns) for name, body in lowered.items()}
+    except TooMuchWork:  # single characters are slower to match, but never wrong
+        lowered = {name: _by_character(rules[name]) for name in lowered}
     names = {name: f"rule{number}" for number, name in enumerate(lowered)}
     lines = [f"{names[name]}: {_write(body, names)}" for name, body in lowered.items()]
     return "\n".join([f"start: {names['root']}", *lines])
@@ -31,6 +37,7 @@ class _Inliner:
         self.done: dict[str, Node] = {}
         self.started: set[str] = set()
         self.sizes: dict[Node, int] = {}
+        self.room = ALL_INLINED_SIZE
 
     def lowered(self) -> dict[str, Node]:
         """The rules that the root uses, with every part that has no recursion wrapped as a lexeme."""
@@ -44,13 +51,16 @@ class _Inliner:
                     self.started.add(name)
                     self.done[name] = self.lower(self.rules[name])
                 body = self.done.get(name)
-                return Lexeme(body.item) if isinstance(body, Lexeme) and self.size(body.item) <= INLINE_SIZE else node
+                if not isinstance(body, Lexeme) or self.size(body.item) > min(INLINE_SIZE, self.room):
+                    return node
+                self.room -= self.size(body.item)
+                return Lexeme(body.item)
             case Repeat(item, least, most):
                 inner = self.lower(item)
                 if isinstance(inner, Lexeme):
                     return Lexeme(Repeat(inner.item, least, most))
                 return Repeat(inner, least, most)
-            case Series(items) | Either(items) if items:
+            case Series(items) | Either(items) if not all(isinstance(item, Characters) for item in items):
                 parts: list[Node] = []
                 for regular, run in groupby(map(self.lower, items), lambda part: isinstance(part, Lexeme)):
                     if regular:
@@ -85,6 +95,15 @@ def _split(node: Node, overruns: set[Lexeme]) -> Node:
     return node
 
 
+def _by_character(node: Node) -> Node:
+    match node:
+        case Series(items) | Either(items) if items:
+            return type(node)(tuple(map(_by_character, items)))
+        case Repeat(item, least, most):
+            return Repeat(_by_character(item), least, most)
+    return node if isinstance(node, Reference) else Lexeme(node)
+
+
 def _open(node: Node) -> Node:
     """Hands the outermost operator of a lexeme to the parser."""
     match node:
@@ -100,6 +119,8 @@ def _open(node: Node) -> Node:
 def _write(node: Node, names: dict[str, str] | None) -> str:
     """Lark text, or without `names` a regular expression."""
     match node:
+        case Characters(((low, high),)) if low == high:
+            return rf"\x{{{low:x}}}"
         case Characters(ranges):
             return "[" + "".join(rf"\x{{{low:x}}}-\x{{{high:x}}}" for low, high in ranges) + "]"
         case Reference(name) if names:

@@ -14,7 +14,9 @@ MAX_FORCED_BYTES = 128  # also more than a draft can hold
 
 
 def problem_of(matcher: LLMatcher) -> str:
-    return matcher.get_error().replace("<non-verbose/>", "").strip()
+    problem = matcher.get_error().replace("<non-verbose/>", "").partition("<backtrace>")[0].strip()
+    # llguidance asserts some of its limits, such as that of 65,000 rules.
+    return f"it is beyond what llguidance can handle ({problem})" if problem.startswith("panic") else problem
 
 
 class Matcher:
