@@ -16,7 +16,7 @@ from bosal.text.vocabulary import Habits, Kind, Vocabulary, damaged
 # Tokens spell each byte as one visible character: itself where Latin-1 prints it, else the next from U+0100 on.
 _INVISIBLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 ALPHABET = [chr(0x100 + _INVISIBLE.index(byte) if byte in _INVISIBLE else byte) for byte in range(256)]
-_IN_ALPHABET = re.compile(f"[{re.escape(''.join(ALPHABET))}]*").fullmatch
+IN_ALPHABET = re.compile(f"[{re.escape(''.join(ALPHABET))}]*").fullmatch
 _TO_ESCAPED_BYTES = str.maketrans("".join(ALPHABET), bytes(range(256)).decode("ascii", "surrogateescape"))
 
 
@@ -36,7 +36,7 @@ class ByteLevel:
             self.replacements[token] = [ids[character] for character in text if character in ids]
 
         # The library would take a token that is not spelt in the alphabet for the one that has the same bytes.
-        spelt = {text: token for text, token in ids.items() if _IN_ALPHABET(text)}
+        spelt = {text: token for text, token in ids.items() if IN_ALPHABET(text)}
         try:
             builder = tokenizers.Tokenizer.from_str(as_json(spelt | stand_ins, merges, rule.whole_words))
             builder.pre_tokenizer = Sequence([Split(tokenizers.Regex(pattern)) for pattern in rule.patterns])

@@ -126,8 +126,7 @@ def _step(runtime: Runtime, *, chat: Chat) -> CInt:
     _count_use(runtime, chat=chat, position=count)
 
     stopped = run(text_kernels.ends_reply, tables=tables, token=token).differs(0)
-    with when(~stopped):
-        _read(runtime, chat=chat, token=token)
+    _read(runtime, chat=chat, token=token)
     reason = select(chat["token_count"].equals(options["context"]), FINISH["context"], FINISH["none"])
     enough = (chat["token_count"] - chat["prompt_tokens"]).equals(options["max_tokens"])
     reason = select(stopped, FINISH["stop"], select(enough, FINISH["max_tokens"], reason))

@@ -8,7 +8,7 @@ a `history`: every earlier user's text and reply in order, each followed by the 
    the ids that both start with. State that cannot be rewound is read again, from the start or from a checkpoint taken
    `unsettled_tokens` before the end of the last prompt.
 2. Zero a REPLY record. For each generated token: give out the bytes of `read_token`, and stop if `ends_reply`.
-   However the reply ends, call `read_token` once more with END_OF_REPLY.
+   Unless the reply is cancelled, call `read_token` once more at its end, with END_OF_REPLY.
 3. Add to the history: the user's text, SEPARATOR, all the bytes that were given out, SEPARATOR.
 """
 
@@ -58,7 +58,7 @@ def scratch_size(*, tables: ByteArray, history: ByteArray, history_length: Int, 
 def encode_text(
     *, tables: ByteArray, text: ByteArray, length: Int, tokens: IntArray, capacity: Int, scratch: ByteArray
 ) -> Value:
-    """As `Tokenizer.encode`. The scratch is that of a chat with no history, and the result is as `encode_chat`'s."""
+    """As `Tokenizer.encode`. The scratch is a chat's with no history, and the result is as `encode_chat`'s."""
     result = Variable(INVALID_UTF8)
     with when(is_valid(Row(text, length))):
         encoder = Encoder(Tables(tables), scratch, length, Row(tokens, capacity))
@@ -81,6 +81,7 @@ def encode_chat(
 ) -> Value:
     """The whole prompt for the user's `text` after the history. Both are checked, so either may come from a file.
 
+    The scratch has the size that `scratch_size` gives, which must not be negative.
     Gives the number of tokens, of which only the first `capacity` are written, or else a negative code.
     """
     prompt, result = Prompt(Tables(tables), Row(history, history_length)), Variable(INVALID_UTF8)

@@ -10,7 +10,7 @@ from bosal.errors import InvalidModel, InvalidRequest
 from bosal.export.text.patterns import pattern_sections
 from bosal.export.text.tables import ANY_SPLIT, ENDS_REPLY, IS_MARKER, NONE, STRIPS_AFTER, Sections
 from bosal.files.metadata import Metadata
-from bosal.text.byte_level import ALPHABET, ByteLevel
+from bosal.text.byte_level import ALPHABET, IN_ALPHABET, ByteLevel
 from bosal.text.sentencepiece import SPACE, CharacterLevel, Gemma4
 from bosal.text.tokenizer import Tokenizer
 from bosal.text.vocabulary import Vocabulary
@@ -33,9 +33,9 @@ def encoder_sections(metadata: Metadata, tokenizer: Tokenizer) -> tuple[Sections
     vocabulary, encoder = Vocabulary(metadata), tokenizer.encoder
     ids = vocabulary.ids()
     if isinstance(encoder, ByteLevel):
-        rules = _byte_rules(metadata, encoder, ids)
+        rules = _byte_rules(vocabulary, encoder, ids)
     elif isinstance(encoder, CharacterLevel):
-        rules = _character_rules(metadata, vocabulary, encoder, ids)
+        rules = _character_rules(vocabulary, encoder, ids)
     else:
         raise InvalidModel("The model's file has no vocabulary, and an export reads and writes text. Use another file.")
     words = sorted((encoder.unescape(word), word) for word in rules.tokens)
@@ -67,15 +67,14 @@ def token_sections(tokenizer: Tokenizer, markers: set[int]) -> Sections:
     return {"token_bytes": texts, "token_flags": [flags.tobytes()]}
 
 
-def _byte_rules(metadata: Metadata, encoder: ByteLevel, ids: dict[str, int]) -> Rules:
-    in_alphabet = frozenset(ALPHABET).issuperset
+def _byte_rules(vocabulary: Vocabulary, encoder: ByteLevel, ids: dict[str, int]) -> Rules:
     tokens: dict[str, list[int]] = {character: [] for character in ALPHABET}  # a byte without a token is left out
-    tokens |= {word: encoder.replacements.get(token, [token]) for word, token in ids.items() if in_alphabet(word)}
+    tokens |= {word: encoder.replacements.get(token, [token]) for word, token in ids.items() if IN_ALPHABET(word)}
     whole = set(tokens) if encoder.rule.whole_words else set()
-    return Rules(tokens, _listed_merges(metadata, encoder), whole, encoder.rule.patterns)
+    return Rules(tokens, _listed_merges(vocabulary, encoder), whole, encoder.rule.patterns)
 
 
-def _character_rules(metadata: Metadata, vocabulary: Vocabulary, encoder: CharacterLevel, ids: dict[str, int]) -> Rules:
+def _character_rules(vocabulary: Vocabulary, encoder: CharacterLevel, ids: dict[str, int]) -> Rules:
     def spelt(word: str) -> list[int]:
         try:
             return encoder.spell(word)
@@ -86,14 +85,14 @@ def _character_rules(metadata: Metadata, vocabulary: Vocabulary, encoder: Charac
     tokens = {word: spelt(word) for word in (*ids, SPACE) if " " not in word}
     if isinstance(encoder, Gemma4):
         newlines = {word for word in ids if not word.strip("\n")}
-        return Rules(tokens, _listed_merges(metadata, encoder), newlines, (r"\n+",))
+        return Rules(tokens, _listed_merges(vocabulary, encoder), newlines, (r"\n+",))
     ranks = np.unique(-vocabulary.per_token("scores", default=0), return_inverse=True)[1].tolist()
     return Rules(tokens, {word: [ANY_SPLIT, ranks[token]] for word, token in ids.items()}, set(), ())
 
 
-def _listed_merges(metadata: Metadata, encoder: ByteLevel | Gemma4) -> Mapping[str, list[int]]:
+def _listed_merges(vocabulary: Vocabulary, encoder: ByteLevel | Gemma4) -> Mapping[str, list[int]]:
     merges: dict[str, list[int]] = defaultdict(list)
-    for rank, merge in enumerate(dict.fromkeys(metadata.strings("tokenizer.ggml.merges"))):
+    for rank, merge in enumerate(dict.fromkeys(vocabulary.merges())):
         left, _, right = merge.partition(" ")
         merges[left + right] += len(encoder.unescape(left)), rank
     return merges
