@@ -1,9 +1,12 @@
 import threading
+from functools import partial
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
 import bosal
+from bosal.api import session_cache
 from tests.support.models import write_model
 
 DOCUMENT = "The quick brown fox jumps over the lazy dog. " * 5
@@ -238,3 +241,30 @@ def test_arguments_of_the_wrong_kind_are_bosal_errors(model, file):
     for call in calls:
         with pytest.raises(bosal.BosalError):
             call()
+
+
+@pytest.mark.parametrize("evicted", [False, True])
+def test_other_requests_go_on_during_a_save_and_may_evict_its_cache(path, file, evicted, monkeypatch):
+    room = bosal.info(path)["cache_memory"]["f16"]
+    with bosal.load(path, threads=1, cache_bytes=room) as model:
+        session = model.session()
+        first = session.chat(DOCUMENT, **SAME_IDS)
+        store, writes = session_cache.store_cache, []
+
+        def write(target, part):
+            writes.append(target.write(part))
+            if len(writes) == 3:
+                assert model.submit(bosal.Request(prompt=[5] * (500 if evicted else 9), max_tokens=1), False).wait(30)
+
+        def store_slowly(runner, prompt, target):
+            return store(runner, prompt, SimpleNamespace(tell=target.tell, write=partial(write, target)))
+
+        monkeypatch.setattr(session_cache, "COPY_BYTES", 1)
+        monkeypatch.setattr("bosal.api.session.store_cache", store_slowly)
+        session.save(file)
+        expected = session.chat("Why?", **SHORT)
+    assert len(writes) >= 3 and (file.stat().st_size < 10_000) == evicted
+    with bosal.load(path, threads=1) as model:
+        resumed = model.session(file).chat("Why?", **SHORT)
+    assert resumed.logprobs == expected.logprobs
+    assert (resumed.usage.cached_tokens < first.usage.prompt_tokens) == evicted

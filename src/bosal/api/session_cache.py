@@ -1,17 +1,21 @@
 """Moves a conversation's pages and checkpoint between the back end's own memory and a session file."""
 
 import hashlib
+from functools import partial
+from itertools import chain
 from typing import BinaryIO
 
 import numpy as np
 
 from bosal.api.runner import Runner
 from bosal.api.session_file import CacheBytes, SavedCache
+from bosal.cache.prefix import Page
 from bosal.engine.sequence import ScoreJob
 from bosal.plan.batch import PAGE
 
 TOKEN = np.dtype("<i4")
 FILLER = 0
+COPY_BYTES = 1 << 23
 
 
 def store_cache(runner: Runner, prompt: list[int], file: BinaryIO) -> SavedCache | None:
@@ -30,24 +34,32 @@ def store_cache(runner: Runner, prompt: list[int], file: BinaryIO) -> SavedCache
     if len(padded) > len(tokens):
         list(runner.score([ScoreJob(padded, len(padded) - 1)]))
 
-    def write() -> SavedCache | None:
+    def locate() -> tuple[list[Page], bytes] | None:
         path, matched = cache.root.match(padded, len(padded))
-        if matched < len(padded):  # evicted meanwhile
+        if matched < len(padded):
             return None
-        parts = [np.array(tokens, TOKEN).view(np.uint8), *(backend.page_data(page.number) for page in path)]
-        if cache.stateful:
-            if (slot := cache.checkpoints.find(cache.checkpoints.prefix(path, len(tokens)))) is None:
-                return None
-            parts.append(backend.slot_data(slot))
-        digest = hashlib.sha256()
-        for part in parts:
-            digest.update(part.data)
-            file.write(part.data)
-        size = sum(map(len, parts))
-        return SavedCache(identity=identity, tokens=len(tokens), bytes=size, sha256=digest.hexdigest())
+        if not cache.stateful:
+            return path, b""
+        slot = cache.checkpoints.find(cache.checkpoints.prefix(path, len(tokens)))
+        return None if slot is None else (path, backend.slot_data(slot).tobytes())
 
-    identity = _identity(runner)
-    return engine.call(write)
+    def copy(pages: list[Page]) -> bytes | None:
+        """A full page keeps its bytes for as long as it is in the index."""
+        return b"".join(backend.page_data(page.number).data for page in pages) if pages[-1].parent else None
+
+    # The engine only copies, a little at a time, so other requests go on while this thread hashes and writes.
+    if (located := engine.call(locate)) is None:  # evicted meanwhile
+        return None
+    (path, state), together = located, max(1, COPY_BYTES // max(1, backend.page_bytes))
+    pages = (engine.call(partial(copy, path[first : first + together])) for first in range(0, len(path), together))
+    digest, start = hashlib.sha256(), file.tell()
+    for part in chain([np.array(tokens, TOKEN).tobytes()], pages, [state]):
+        if part is None:
+            return None
+        digest.update(part)
+        file.write(part)
+    size = file.tell() - start
+    return SavedCache(identity=_identity(runner), tokens=len(tokens), bytes=size, sha256=digest.hexdigest())
 
 
 def restore_cache(runner: Runner, saved: SavedCache, source: CacheBytes) -> None:

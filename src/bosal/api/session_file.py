@@ -108,6 +108,7 @@ class Draft:
     def finish(self, saved: SavedSession) -> None:
         self.file.seek(saved.cache_end)
         self.file.write(record := _encoded(saved))
+        self.file.truncate()  # a cache that was evicted while it was being written leaves bytes behind
         _write_header(self.file, record, saved.cache_end)
 
 
