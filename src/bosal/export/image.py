@@ -8,7 +8,7 @@ records, `bases` says what a new chat adds to it.
 """
 
 import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, BinaryIO
@@ -21,7 +21,7 @@ from bosal.backends.cpu.executor import Launch
 from bosal.backends.cpu.kernels.control import LAUNCH
 from bosal.backends.cpu.kernels.panels import repack
 from bosal.backends.cpu.lowering import Lowering, Statistics
-from bosal.backends.cpu.memory import Record, allocate
+from bosal.backends.cpu.memory import HUGE_PAGE, Record, allocate
 from bosal.backends.cpu.program import Program
 from bosal.backends.cpu.weights import Weights, repacked_bytes
 from bosal.export.formats import STAMP, VERSION, WEIGHTS_MAGIC, checksum, word
@@ -87,9 +87,7 @@ def write_image(
     identity, size = hashlib.sha256(origin.encode() + head).digest(), len(head) + mover.matrix_bytes
     stamp = word(WEIGHTS_MAGIC), VERSION, np.frombuffer(identity, np.int64), size
     head[: STAMP.itemsize] = np.array(stamp, STAMP).tobytes()
-    file.write(head)
-    for matrix in weights.placed:
-        file.write(_repacked(matrix, weights).data)
+    _write(file, head, (_repacked(matrix, weights) for matrix in weights.placed))
 
     return Image(
         identity=identity,
@@ -108,6 +106,18 @@ def write_image(
         logits=mover.place(program.arrays[plan.logits])[1],
         kernels=list(mover.kernels),
     )
+
+
+def _write(file: BinaryIO, head: bytearray, matrices: Iterable[NDArray[np.uint8]]) -> None:
+    """In whole huge pages, which Linux then caches and maps as such."""
+    pending = head.copy()
+    for matrix in matrices:
+        for start in range(0, len(matrix), HUGE_PAGE):
+            pending += matrix[start : start + HUGE_PAGE].data
+            whole = len(pending) // HUGE_PAGE * HUGE_PAGE
+            file.write(pending[:whole])
+            del pending[:whole]
+    file.write(pending)
 
 
 def _repacked(matrix: Matrix, weights: Weights) -> NDArray[np.uint8]:

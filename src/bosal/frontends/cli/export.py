@@ -4,7 +4,7 @@ import argparse
 
 from bosal.export.build import ExportOptions
 from bosal.export.models import export_model
-from bosal.frontends.cli.console import add_json_option, note, report, size, table
+from bosal.frontends.cli.console import add_json_option, note, report, table
 from bosal.frontends.cli.options import add_fields, add_model_argument, given_fields
 from bosal.jit.targets import TARGETS
 
@@ -29,4 +29,4 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.model, arguments.out, progress=note, **chosen, **given_fields(arguments, ExportOptions)
     )
     sizes = {str(path): path.stat().st_size for path in paths}
-    report(arguments, {"files": sizes}, table([(path, size(count)) for path, count in sizes.items()]))
+    report(arguments, {"files": sizes}, table([(path, f"{count:,} bytes") for path, count in sizes.items()]))

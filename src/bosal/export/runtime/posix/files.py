@@ -10,15 +10,14 @@ from bosal.jit.control import loop_while, when
 from bosal.jit.kernel import Int
 from bosal.jit.linking import CInt, Text, copy, function, is_null, leave
 from bosal.jit.memory import Pointer, Variable, local_array
-from bosal.jit.values import Index, select
+from bosal.jit.values import Index, Value, select
 
 _DRAFT = ".partial-XXXXXX"
 _FAILED = -1  # as the C library says it
 
 
-@function
-def _cannot(*, verb: Text, path: Text, remedy: Text) -> CInt:
-    return report("system_error", "Cannot ", verb, path, ": ", libc.strerror(libc.errno()), remedy)
+def _cannot(verb: str, remedy: str, path: Pointer) -> Value:
+    return report("system_error", f"Cannot {verb} ", path, ": ", libc.strerror(libc.errno()), f". {remedy}")
 
 
 @function
@@ -34,7 +33,7 @@ def _map(*, path: Text, file: Block) -> CInt:
         with when(size > 0):
             file["address"] = libc.map_memory(size, libc.READ, libc.PRIVATE, descriptor).address
     with when(file["address"].equals(0)):
-        status.value = _cannot(verb="read ", path=path, remedy=". Check the path.")
+        status.value = _cannot("read", "Check the path.", path)
     with when(descriptor >= 0):
         libc.close(descriptor)
     return status.value
@@ -115,7 +114,7 @@ def _save(runtime: Runtime, *, chat: Chat, path: Text) -> CInt:
         with when(result.value.equals(0)):
             result.value = libc.rename(draft, path)
     with when(result.value < 0):
-        status.value = _cannot(verb="write ", path=path, remedy=". Check that the folder is writable and has room.")
+        status.value = _cannot("write", "Check that the folder is writable and has room.", path)
     with when(descriptor >= 0):
         libc.close(descriptor)
         with when(result.value < 0):
