@@ -2,6 +2,7 @@ import functools
 import json
 import subprocess
 import threading
+import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -63,7 +64,9 @@ class Handler(SimpleHTTPRequestHandler):
 
     def copyfile(self, source, output):
         if self.path.endswith("weights.bin"):
-            output.write(source.read(200_000))
+            for _ in range(2):  # the page reports progress only every so often
+                time.sleep(0 if self.server.flowing.is_set() else 0.2)
+                output.write(source.read(100_000))
             self.server.flowing.wait()
         super().copyfile(source, output)
 
