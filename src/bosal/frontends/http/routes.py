@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from bosal.api.model import Model
 from bosal.errors import InvalidRequest
+from bosal.frontends.http.description import description
 from bosal.frontends.http.metrics import Metrics
 from bosal.frontends.http.pool import Pool
 from bosal.frontends.http.relay import Relay
@@ -46,6 +47,7 @@ class Routes:
         router.add_route("/tokenize", partial(self._convert, _tokenize), ["POST"])
         router.add_route("/detokenize", partial(self._convert, _detokenize), ["POST"])
         router.add_route("/metrics", self._report, ["GET"])
+        router.add_route("/openapi.json", lambda request: json_response(description()), ["GET"])
 
     async def _complete(self, chat: bool, request: Request) -> Response:
         arrived, body = time.monotonic(), await _read_body(request)
