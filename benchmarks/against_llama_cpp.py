@@ -1,7 +1,9 @@
-"""Bosal and llama.cpp in turns on the same files: `python benchmarks/against_llama_cpp.py MODEL.gguf...`
+"""Bosal and llama.cpp in turns on one file. From the project's root:
 
-Needs the `reference` extra and an idle machine. Bosal is timed by the wall clock through its Python API, with its
-default sampler. llama.cpp is timed on llama_decode alone, with flash attention and no sampling, which favours it.
+    python -m benchmarks.against_llama_cpp MODEL.gguf prefill=512 sequences=1 sequences=8
+
+The kinds of work are the methods of `Contest`. Needs the `reference` extra and an idle machine. Bosal is timed by the
+wall clock, with its default sampler and without speculation. llama.cpp is timed on llama_decode alone.
 """
 
 import argparse
@@ -9,139 +11,163 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
-import llama_cpp
 import numpy as np
 
 import bosal
+from benchmarks.interfaces import Work, over_http, over_pipe
+from benchmarks.peer import CHUNK, LlamaCpp, seconds
+from bosal.api.calibration import calibration_tokens
+from bosal.api.vocabulary import Vocabulary
+from bosal.backends.cpu.limits import Probe
 
-CHUNK = 512  # llama.cpp's batch size
-FIRST_TOKEN_SCRIPT = """
+STEPS = 48  # tokens that each sequence generates
+OPTIONS = {"ignore_eos": True, "speculate": False, "reuse_prefix": False}
+HEADER = "| Model | Work | Bosal | llama.cpp | Ratio | Of the limit |\n|---|---|---|---|---|---|"
+CHAT_SCRIPT = """
 import sys, llama_cpp
-model = llama_cpp.Llama(sys.argv[1], n_threads=int(sys.argv[3]), n_threads_batch=int(sys.argv[3]), verbose=False)
-for chunk in model.create_chat_completion([{"role": "user", "content": sys.argv[2]}], max_tokens=4, stream=True):
+path, prompt, tokens, threads = *sys.argv[1:3], *map(int, sys.argv[3:])
+model = llama_cpp.Llama(path, n_threads=threads, n_threads_batch=threads, verbose=False)
+messages, bias = [{"role": "user", "content": prompt}], {model.token_eos(): -100}
+for chunk in model.create_chat_completion(messages, max_tokens=tokens, logit_bias=bias, stream=True):
     print(chunk["choices"][0]["delta"].get("content", ""), end="", flush=True)
 """
 
 
-class LlamaCpp:
-    def __init__(self, path: Path, threads: int, context: int, sequences: int, kv: str = "f16") -> None:
-        llama_cpp._logger.set_verbose(False)
-        self.model = llama_cpp.llama_model_load_from_file(bytes(path), llama_cpp.llama_model_default_params())
-        settings = llama_cpp.llama_context_default_params()
-        settings.n_ctx, settings.n_seq_max = context, sequences
-        settings.n_threads = settings.n_threads_batch = threads
-        settings.flash_attn_type, settings.kv_unified = llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED, True
-        settings.type_k = settings.type_v = getattr(llama_cpp, f"GGML_TYPE_{kv.upper()}")
-        self.context = llama_cpp.llama_init_from_model(self.model, settings)
-        self.batch = llama_cpp.llama_batch_init(CHUNK, 0, 1)
+class Result(NamedTuple):
+    model: str
+    work: str
+    ours: str
+    theirs: str
+    ratio: float
+    share: str  # of the machine's limit that Bosal reaches
 
-    def close(self) -> None:
-        llama_cpp.llama_batch_free(self.batch)
-        llama_cpp.llama_free(self.context)
-        llama_cpp.llama_model_free(self.model)
-
-    def _decode(self, rows: list[tuple[int, int, int, bool]]) -> None:
-        """Rows are (token, position, sequence, wants logits)."""
-        self.batch.n_tokens = len(rows)
-        for i, row in enumerate(rows):
-            self.batch.token[i], self.batch.pos[i], self.batch.seq_id[i][0], self.batch.logits[i] = row
-            self.batch.n_seq_id[i] = 1
-        if llama_cpp.llama_decode(self.context, self.batch):
-            raise RuntimeError("llama_decode failed")
-
-    def prefill(self, prompts: list[list[int]]) -> None:
-        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self.context), False)
-        last = len(prompts[0]) - 1
-        rows = [(prompt[at], at, s, at == last) for at in range(last + 1) for s, prompt in enumerate(prompts)]
-        for start in range(0, len(rows), CHUNK):
-            self._decode(rows[start : start + CHUNK])
-
-    def decode(self, prompts: list[list[int]], steps: int) -> None:
-        """The tokens fed back are arbitrary."""
-        for step in range(steps):
-            self._decode([(100 + step + s, len(prompt) + step, s, True) for s, prompt in enumerate(prompts)])
-
-    def generate(self, prompts: list[list[int]], tokens: int) -> None:
-        self.prefill(prompts)
-        self.decode(prompts, tokens - 1)
-
-    def logits(self, tokens: list[int], positions: np.ndarray) -> np.ndarray:
-        """Of an empty context. The result has the shape of `positions`, and then the vocabulary's axis."""
-        width = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(self.model))
-        wanted, found = set(positions.flat), {}
-        for start in range(0, len(tokens), CHUNK):
-            chunk = range(start, min(start + CHUNK, len(tokens)))
-            self._decode([(tokens[at], at, 0, at in wanted) for at in chunk])
-            for at in wanted.intersection(chunk):
-                found[at] = np.ctypeslib.as_array(
-                    llama_cpp.llama_get_logits_ith(self.context, at - start), (width,)
-                ).copy()
-        return np.array([found[at] for at in positions.flat]).reshape(*positions.shape, width)
+    def __str__(self) -> str:
+        return f"| {self.model} | {self.work} | {self.ours} | {self.theirs} | {self.ratio:.2f}x | {self.share} |"
 
 
-def seconds(work: Callable[[], object]) -> float:
-    time.sleep(0.05)  # the other engine's threads stop spinning
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+class Contest:
+    def __init__(self, path: Path, model: bosal.Model, peer: LlamaCpp, rounds: int) -> None:
+        self._path, self._model, self._peer, self._rounds = path, model, peer, rounds
+        self._probe, self._random = Probe(model.info()["threads"]), np.random.default_rng(0)
+
+    def prefill(self, tokens: int) -> Iterator[Result]:
+        yield self._generate(f"Prefill {tokens:,}", self._model.generate_many, 1, tokens, 1, limit=(tokens, 1))
+
+    def sequences(self, count: int) -> Iterator[Result]:
+        name = "Decode" if count == 1 else f"Decode, {count} sequences"
+        yield self._generate(name, self._model.generate_many, count, 1, STEPS, limit=(count, count))
+
+    def depth(self, tokens: int) -> Iterator[Result]:
+        """The prompt is read only once, and each round decodes from its end."""
+        prompts, options = self._prompts(1, tokens + 1), OPTIONS | {"reuse_prefix": True}
+
+        def ours(steps: int) -> float:
+            return seconds(lambda: self._model.generate(prompts[0], max_tokens=steps, **options))
+
+        def turn() -> tuple[float, float]:
+            self._peer.forget(tokens)
+            return ours(STEPS), seconds(lambda: self._peer.decode([prompts[0][:tokens]], STEPS))
+
+        read = ours(1), seconds(lambda: self._peer.prefill(prompts))
+        yield self._result(f"Prefill {tokens:,} (one round)", [read], tokens)
+        yield self._result(f"Decode after {tokens:,}", self._turns(turn), STEPS)
+
+    def perplexity(self, tokens: int) -> Iterator[Result]:
+        """llama.cpp only computes the logits."""
+        sample = calibration_tokens(Vocabulary(self._model.tokenizer, self._model.info()["vocabulary"]))
+        text = self._model.detokenize(sample[:tokens])
+        ids = self._model.tokenize(text)[:-1]
+
+        def turn() -> tuple[float, float]:
+            return seconds(lambda: self._model.perplexity(text)), seconds(lambda: self._peer.prefill([ids], True))
+
+        yield self._result("Perplexity", self._turns(turn), len(ids))
+
+    def ndjson(self, count: int) -> Iterator[Result]:
+        with over_pipe(self._path) as work:
+            yield self._generate(f"NDJSON, {count} × (64 in, {STEPS} out)", work, count, 64, STEPS)
+
+    def http(self, count: int) -> Iterator[Result]:
+        with over_http(self._path) as work:
+            yield self._generate(f"HTTP, {count} × (64 in, {STEPS} out)", work, count, 64, STEPS)
+
+    def cli(self, tokens: int) -> Iterator[Result]:
+        """A new process for each reply, against a llama-cpp-python script."""
+        prompt, threads = "Name a colour.", self._model.info()["threads"]
+        ours = "-m", "bosal", "run", self._path, prompt, "--max-tokens", tokens, "--ignore-eos", "--no-speculate"
+        theirs = "-c", CHAT_SCRIPT, self._path, prompt, tokens, threads
+        runs = self._turns(lambda: (_process_seconds(*ours), _process_seconds(*theirs)))
+        for name, moment in (("CLI, start to first token", 0), (f"CLI, start to exit, {tokens} out", 1)):
+            yield self._result(name, [(our[moment], their[moment]) for our, their in runs])
+
+    def _prompts(self, count: int, length: int) -> list[list[int]]:
+        return self._random.integers(100, min(self._model.info()["vocabulary"], 40_000), (count, length)).tolist()
+
+    def _turns(self, turn: Callable[[], tuple]) -> list[tuple]:
+        return [turn() for _ in range(self._rounds)]
+
+    def _generate(
+        self, name: str, work: Work, count: int, length: int, steps: int, limit: tuple[int, int] | None = None
+    ) -> Result:
+        """`limit` has the tokens and logit rows of a step. The machine's limits are measured again in each round."""
+
+        def turn(length: int = length, steps: int = steps) -> tuple[float, float]:
+            prompts = self._prompts(count, length)
+            ours = seconds(lambda: work(prompts, max_tokens=steps, **OPTIONS))
+            return ours, seconds(lambda: self._peer.generate(prompts, steps))
+
+        turn(min(length, 64), min(steps, 4))  # warms both up
+        turns = self._turns(lambda: (limit and self._probe.measure(), *turn()))
+        result = self._result(name, [times for _, *times in turns], count * (length + steps - 1))
+        if limit is None:
+            return result
+        demand = np.array(self._model.demand(*limit)) * steps
+        shares = np.median([demand / ours / limits for limits, ours, _ in turns], axis=0)
+        limits, nearest = np.median([limits for limits, _, _ in turns], axis=0) / 1e9, shares.argmax()
+        return result._replace(share=f"{shares[nearest]:.0%} of {limits[nearest]:,.0f} {('GB/s', 'G/s')[nearest]}")
+
+    def _result(self, name: str, turns: list, tokens: int | None = None) -> Result:
+        medians = [statistics.median(times) for times in zip(*turns, strict=True)]
+        figures = [f"{tokens / each:,.{int(tokens < 100 * each)}f}" if tokens else f"{each:.2f} s" for each in medians]
+        return Result(self._path.stem, name, *figures, statistics.median(their / our for our, their in turns), "")
 
 
-def first_output_seconds(*command: object) -> float:
+def _process_seconds(*command: object) -> tuple[float, float]:
+    """Until its first output, and until its end."""
     start = time.perf_counter()
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, *map(str, command)], **pipes) as process:
         printed = process.stdout.read(1)
-        elapsed = time.perf_counter() - start
+        first = time.perf_counter() - start
         process.stdout.read()
     if process.returncode or not printed:
         raise RuntimeError(f"{command} failed")
-    return elapsed
+    return first, time.perf_counter() - start
 
 
-def report(path: Path, work: str, turns: list[tuple[float, float]], unit: Callable[[float], str]) -> None:
-    ours, theirs = (unit(statistics.median(times)) for times in zip(*turns, strict=True))
-    ratio = statistics.median(their / our for our, their in turns)
-    print(f"| {path.stem} | {work} | {ours} | {theirs} | {ratio:.2f}x |", flush=True)
-
-
-def compare(path: Path, prefills: list[int], sequences: list[int], steps: int, rounds: int, start_up: bool) -> None:
-    rng = np.random.default_rng(0)
-    with bosal.load(path, max_sequences=max(sequences, default=1)) as model:
-        threads, vocabulary = model.info()["threads"], model.info()["vocabulary"]
-        context = max([*prefills, *(count * (steps + 1) for count in sequences)], default=0) + CHUNK
-        peer = LlamaCpp(path, threads, context, max(sequences, default=1))
-
-        def turn(count: int, length: int, tokens: int) -> tuple[float, float]:
-            prompts = rng.integers(100, min(vocabulary, 40_000), (count, length)).tolist()
-            options = {"max_tokens": tokens, "ignore_eos": True, "speculate": False, "reuse_prefix": False}
-            ours = seconds(lambda: model.generate_many(prompts, **options))
-            return ours, seconds(lambda: peer.generate(prompts, tokens))
-
-        jobs = [(f"prefill {length}", (1, length, 1), length) for length in prefills]
-        jobs += [(f"decode, {count} at once", (count, 1, steps), count * steps) for count in sequences]
-        for work, job, tokens in jobs:
-            turns = [turn(*job) for _ in range(rounds + 1)][1:]  # the first warms both up
-            report(path, work, turns, lambda time, tokens=tokens: f"{tokens / time:.1f} tok/s")
-        peer.close()
-    if start_up:
-        ours = ("-m", "bosal", "run", path, "Name a colour.", "--max-tokens", 4)
-        theirs = ("-c", FIRST_TOKEN_SCRIPT, path, "Name a colour.", threads)
-        turns = [(first_output_seconds(*ours), first_output_seconds(*theirs)) for _ in range(rounds)]
-        report(path, "start to first token", turns, lambda time: f"{time:.2f} s")
+def compare(path: Path, works: list[str], rounds: int) -> Iterator[Result]:
+    """A work is the name of one of Contest's methods, `=` and its argument."""
+    jobs = [(kind, int(size)) for kind, size in (work.split("=") for work in works)]
+    seats = max([1, *(size for kind, size in jobs if kind in ("sequences", "ndjson", "http"))])
+    context = max(seats * (64 + STEPS), *(size for _, size in jobs)) + CHUNK
+    model = bosal.load(path, max_sequences=seats)
+    with model, closing(LlamaCpp(path, model.info()["threads"], context, seats)) as peer:
+        contest = Contest(path, model, peer, rounds)
+        for kind, size in jobs:
+            yield from getattr(contest, kind)(size)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--prefill", nargs="*", type=int, default=[512], help="prompt lengths")
-    parser.add_argument("--sequences", nargs="*", type=int, default=[1, 8], help="sequences decoded at once")
-    parser.add_argument("--steps", type=int, default=48, help="tokens decoded for each sequence")
+    parser.add_argument("model", type=Path)
+    parser.add_argument("works", nargs="*", default=["prefill=512", "sequences=1", "sequences=8"])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--start-up", action="store_true", help="also time a new process to its first token")
     given = parser.parse_args()
-    print("| Model | Work | Bosal | llama.cpp | Median ratio |\n|---|---|---|---|---|")
-    for model_path in given.models:
-        compare(model_path, given.prefill, given.sequences, given.steps, given.rounds, given.start_up)
+    print(HEADER)
+    for result in compare(given.model, given.works, given.rounds):
+        print(result, flush=True)

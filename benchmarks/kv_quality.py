@@ -14,7 +14,7 @@ import gguf
 import numpy as np
 
 import bosal
-from benchmarks.against_llama_cpp import LlamaCpp
+from benchmarks.peer import LlamaCpp
 from bosal.backends.cpu.caches import cache_sizes
 from bosal.plan.batch import PAGE
 from bosal.plan.schemes import Scheme

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import bosal
-from benchmarks.against_llama_cpp import CHUNK, LlamaCpp, seconds
+from benchmarks.peer import CHUNK, LlamaCpp, seconds
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
