@@ -11,6 +11,8 @@ from bosal.export.header import HEADER, OPTIONS
 from bosal.jit.control import when
 from bosal.jit.linking import CFunction, CInt, Module, Size, Text, clear, function, is_null, leave
 from bosal.jit.memory import local_array
+from bosal.jit.targets import twin
+from bosal.jit.targets.arm import Neon
 from bosal.jit.targets.portable import Target
 from tests.support.external import yardstick
 from tests.support.models import write_model
@@ -62,6 +64,17 @@ def test_example_answers_on_aarch64(tmp_path):
     assert start == b"The capital of France is Paris"
     refused = run(tmp_path, "Hi", under=(*ARM, "-cpu", "cortex-a53"))
     assert refused.returncode == 1 and "lacks dotprod" in refused.stderr
+
+
+def test_aarch64_gives_the_tokens_of_its_twin(tmp_path, monkeypatch):
+    monkeypatch.setattr("bosal.backends.cpu.backend.default_target", lambda: twin(Neon()))
+    path, turns = write_model(tmp_path / "tiny.gguf", "gemma3", "Q4_0", context=1024), ("Hi", "the rain " * 40)
+    build(path, tmp_path, "aarch64-linux-gnu-gcc", cpu="neon", kv="turbo4")
+    with bosal.load(path, kv="turbo4", threads=1) as model:
+        session = model.session()
+        expected = "".join(session.chat(text, temperature=0, max_tokens=200).text + "\n" for text in turns)
+    command = [*ARM, "./a.out", "weights.bin", *turns]
+    assert subprocess.check_output(command, cwd=tmp_path) == expected.encode()
 
 
 @pytest.mark.parametrize(
