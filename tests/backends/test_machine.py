@@ -1,4 +1,4 @@
-import os
+import sys
 
 import psutil
 import pytest
@@ -27,7 +27,8 @@ def control_groups(folder, files):
 )
 def test_threads_are_the_least_of_cores_affinity_and_quota(tmp_path, monkeypatch, files, affinity, expected):
     monkeypatch.setattr(psutil, "cpu_count", lambda logical: 64 if logical else 32)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(affinity)), raising=False)
+    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: list(range(affinity)), raising=False)
+    monkeypatch.setattr(sys, "platform", "linux")
     assert usable_cores(*control_groups(tmp_path, files)) == expected
 
 

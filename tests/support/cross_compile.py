@@ -7,10 +7,14 @@ import ctypes
 
 from bosal.jit import compiler, kernel, targets
 from bosal.jit.targets.arm import Neon, NeonDot
+from bosal.jit.targets.portable import Target
+from tests.support import objects
 
 NEON = {target.name: target for target in (NeonDot(), Neon())}
 NOTHING = ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: 0)
 
+Target.architecture = "aarch64"
+objects.load_as_on = lambda triple, patch: None
 targets.available_targets = lambda: NEON
 targets.default_target = kernel.default_target = lambda: NEON["neon-dotprod"]
 compiler.link = lambda code: (ctypes.cast(NOTHING, ctypes.c_void_p).value, None)

@@ -32,8 +32,8 @@ def _groups(mount: Path, membership: Path, controller: str) -> Iterator[Path]:
 def usable_cores(mount: Path = _MOUNT, membership: Path = _MEMBERSHIP) -> int:
     """The least of the physical cores, the affinity and the quota."""
     counts = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
-    if hasattr(os, "sched_getaffinity"):
-        counts.append(len(os.sched_getaffinity(0)))
+    if sys.platform != "darwin":  # which has no affinity
+        counts.append(len(psutil.Process().cpu_affinity()))
     for controller, files in _CPU_FILES:
         for folder in _groups(mount, membership, controller):
             with suppress(*_NO_LIMIT):

@@ -1,6 +1,7 @@
 """What can be checked here of the targets and systems that this machine does not run."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -12,11 +13,20 @@ from bosal.backends.cpu.kernels.matmul import matmul
 from bosal.jit import compiler
 from bosal.jit.targets import TARGETS, available_targets, twin
 from bosal.jit.targets.arm import Neon, NeonDot
+from bosal.jit.targets.portable import Target
 from bosal.jit.targets.x86 import Avx2, Avx512, AvxVnni
 from tests.backends.cpu import test_products
 from tests.support.forward import logits_of, plan_of, random_tokens, reference_logits
 from tests.support.models import write_model
-from tests.support.objects import MACOS, MACOS_ARM, WINDOWS, WINDOWS_ARM, kernels_of_a_reply, undefined_symbols
+from tests.support.objects import (
+    MACOS,
+    MACOS_ARM,
+    WINDOWS,
+    WINDOWS_ARM,
+    kernels_of_a_reply,
+    load_as_on,
+    undefined_symbols,
+)
 
 # Targets that differ only in their primitives have the same twin.
 TWINS = {
@@ -73,6 +83,21 @@ def test_products_use_the_instructions_of_their_target_and_call_nothing(target, 
 def test_kernels_need_no_symbol_that_another_system_lacks(target):
     for kernel, *parameters in [(matmul, FORMATS["Q4_K"], 1), (lead,)]:
         assert foreign_symbols(kernel, parameters, target) == set()
+
+
+@pytest.mark.external
+@pytest.mark.skipif(sys.platform != "linux", reason="it stands in for the other systems")
+@pytest.mark.parametrize(
+    "triple", [each.triple for each in SYSTEMS if each.architecture == Target.architecture], ids=str
+)
+def test_the_object_code_of_another_system_gives_the_same_bits_here(monkeypatch, triple):
+    """This format has constants, tables and a frame of more than a page."""
+    native, rng = next(iter(available_targets().values())), np.random.default_rng(0)
+    weights, activations = test_products.random_weights("IQ2_XS", 70, rng), test_products.exact_activations(60, rng)
+    expected = logits_of(test_products.product(weights, activations, native, threads=1), range(60))
+    load_as_on(triple, monkeypatch)
+    actual = logits_of(test_products.product(weights, activations, type(native)(triple), threads=1), range(60))
+    assert np.array_equal(actual, expected)
 
 
 def test_large_frames_are_probed_on_windows():
