@@ -1,11 +1,15 @@
 """Carries events from the engine's thread to a reader, which may be a thread or a coroutine."""
 
 import contextlib
+import sys
 from collections.abc import Callable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
+
+# On Windows, Ctrl-C does not end a wait for a lock: its handler runs only once the wait is over.
+_LONGEST_WAIT = 0.1 if sys.platform == "win32" else None
 
 
 class Mailbox(Generic[Item]):
@@ -14,7 +18,7 @@ class Mailbox(Generic[Item]):
     def __init__(self) -> None:
         self._items: SimpleQueue[Item] = SimpleQueue()
         self._wake: Callable[[], object] | None = None
-        self.get, self.empty = self._items.get, self._items.empty
+        self.empty = self._items.empty
         self.watcher: Callable[[Item], object] | None = None
 
     def put(self, item: Item) -> None:
@@ -24,6 +28,15 @@ class Mailbox(Generic[Item]):
         if (wake := self._wake) is not None:
             with contextlib.suppress(RuntimeError):  # the reader's event loop has closed
                 wake()
+
+    def get(self, timeout: float | None = None) -> Item:
+        """Raises Empty after `timeout` seconds."""
+        while True:
+            try:
+                return self._items.get(timeout=_LONGEST_WAIT if timeout is None else timeout)
+            except Empty:
+                if timeout is not None:
+                    raise
 
     async def async_get(self) -> Item:
         while self._items.empty():
