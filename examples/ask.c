@@ -9,8 +9,8 @@
 #include "bosal.h"
 
 static int print(const char *piece, size_t size, void *stream) {
-    fwrite(piece, 1, size, stream);
-    return fflush(stream);
+    fwrite(piece, 1, size, (FILE *)stream);
+    return fflush((FILE *)stream);
 }
 
 int main(int argc, char **argv) {

@@ -65,7 +65,7 @@ def test_wrong_weights_are_refused(library, other, tmp_path):
     for path, cause in [(tmp_path / "无.bin", "无.bin: No such file"), (tmp_path, "Is a directory")]:
         assert library.load(bytes(path)) is None
         assert library.failure()[0] == "system_error" and cause in library.failure()[1]
-    assert library.load(b"long/" * 5000) is None and library.failure()[1].endswith("Check the path.")
+    assert library.load(b"long/" * 5000) is None and library.failure()[1].endswith("address space.")
 
 
 def test_weights_load_from_memory_and_outlive_their_handle(library, new_chat):

@@ -33,7 +33,7 @@ def _map(*, path: Text, file: Block) -> CInt:
         with when(size > 0):
             file["address"] = libc.map_memory(size, libc.READ, libc.PRIVATE, descriptor).address
     with when(file["address"].equals(0)):
-        status.value = _cannot("read", "Check the path.", path)
+        status.value = _cannot("read", "Check the path, and that the file fits in the address space.", path)
     with when(descriptor >= 0):
         libc.close(descriptor)
     return status.value

@@ -26,8 +26,6 @@ X86_FEATURES = {
     "avx512dq": (7, 0, _EBX, 17, _ZMM),
     "avx512bw": (7, 0, _EBX, 30, _ZMM),
     "avx512vl": (7, 0, _EBX, 31, _ZMM),
-    "avx512vbmi": (7, 0, _ECX, 1, _ZMM),
-    "gfni": (7, 0, _ECX, 8, 0),
     "avx512vnni": (7, 0, _ECX, 11, _ZMM),
 }
 AARCH64_FEATURES = {"dotprod": 20}  # bits of AT_HWCAP
