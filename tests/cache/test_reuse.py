@@ -1,3 +1,4 @@
+import os
 import random
 
 import pytest
@@ -45,6 +46,14 @@ def test_a_shared_prefix_outlasts_a_crowd_of_requests_with_few_slots(slots):
         sequence.checkpoint_at.add(325)
     run_together(engine, *crowd)
     assert [sequence.cached_tokens for sequence in crowd] == [0] + [300] * 29
+
+
+def test_the_longest_match_is_found_among_a_crowd_of_short_prompts():
+    engine, draw, seen = checked_engine(HashingBackend(), pages=200, idle_pages=200), random.Random(0), [[]]
+    for _ in range(150):
+        prompt = draw.choices(range(3), k=draw.randint(1, 8))
+        assert cached(engine, prompt) == max(len(os.path.commonprefix([prompt[:-1], earlier])) for earlier in seen)
+        seen.append(prompt)
 
 
 def test_the_least_recently_used_pages_go_first_and_from_the_end():

@@ -3,6 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from bosal.backends.base import Backend
 from bosal.cache.budget import Budget
@@ -94,7 +95,7 @@ class CacheManager:
             page = lease.pages[index]
             if lease.shared and not offset:
                 page.attach(lease.pages[index - 1] if index else self.root)
-            page.tokens += tokens[: PAGE - offset]
+            page.extend(tokens[: PAGE - offset])
             lease.length += len(page.tokens) - offset
             tokens = tokens[PAGE - offset :]
             if len(page.tokens) == PAGE and (twin := page.twin()):
@@ -136,6 +137,8 @@ class CacheManager:
             assert len(page.tokens) == PAGE or not page.children
             assert len(page.tokens) < PAGE or not page.twin()
             indexed += page.children
+        for page in self.root, *indexed:
+            assert all(first.tokens <= second.tokens for first, second in pairwise(page.children))
         assert all(page.users == users[page] for page in [*indexed, *users])
         assert set(self.idle) == {page for page in indexed if not page.users}
         order = {page: place for place, page in enumerate(self.idle)}

@@ -1,5 +1,6 @@
 """The prefix index: a tree of pages, in which a path from the root spells the tokens that those pages hold."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 
 from bosal.plan.batch import PAGE
@@ -24,31 +25,38 @@ class Page:
     tokens: list[int] = field(default_factory=list)
     users: int = 1
     parent: "Page | None" = None  # None while the page is outside the index
-    children: dict["Page", None] = field(default_factory=dict)
+    children: list["Page"] = field(default_factory=list)  # sorted by their tokens, so a crowd is quick to search
 
     def attach(self, parent: "Page") -> None:
         self.parent = parent
-        parent.children[self] = None
+        parent.children.insert(parent._place(self.tokens), self)
 
     def detach(self) -> None:
-        if self.parent is not None:
-            del self.parent.children[self]
+        if (parent := self.parent) is not None:
+            del parent.children[parent.children.index(self, parent._place(self.tokens))]
             self.parent = None
+
+    def extend(self, tokens: list[int]) -> None:
+        if (parent := self.parent) is None or len(parent.children) == 1:
+            self.tokens += tokens
+        else:
+            self.detach()
+            self.tokens += tokens
+            self.attach(parent)
 
     def twin(self) -> "Page | None":
         """A sibling that holds all of this page's tokens, and so the same bytes for them."""
-        count = len(self.tokens)
-        siblings = self.parent.children if self.parent else ()
-        return next((page for page in siblings if page is not self and page.tokens[:count] == self.tokens), None)
+        if self.parent is None:
+            return None
+        place, count = self.parent._place(self.tokens), len(self.tokens)
+        nearest = self.parent.children[place : place + 2]
+        return next((page for page in nearest if page is not self and page.tokens[:count] == self.tokens), None)
 
     def closest_child(self, tokens: list[int]) -> tuple["Page | None", int]:
         """The child that starts with the most of these tokens, and with how many."""
-        closest, length = None, 0
-        for child in self.children:
-            if length == len(tokens):
-                break
-            could_be_closer = len(child.tokens) > length and child.tokens[length] == tokens[length]
-            if could_be_closer and (common := common_length(child.tokens, tokens)) > length:
+        place, closest, length = self._place(tokens), None, 0
+        for child in self.children[max(0, place - 1) : place + 1]:
+            if (common := common_length(child.tokens, tokens)) > length:
                 closest, length = child, common
         return closest, length
 
@@ -63,3 +71,6 @@ class Page:
             path.append(page := child)
             length += common
         return path, length
+
+    def _place(self, tokens: list[int]) -> int:
+        return bisect_left(self.children, tokens, key=lambda child: child.tokens)
