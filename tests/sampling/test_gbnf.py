@@ -77,6 +77,7 @@ def test_random_grammars_keep_their_language(seed):
         (r'root ::= "\u00e9\x41\U0001F989\\\"" [\]\[/&&^-]', ['éA🦉\\"&', 'éA🦉\\"-', 'éA🦉\\"]'], ['éA🦉\\"a']),
         ('root ::= a-b a_b aB start\na-b ::= "1"\na_b ::= "2"\naB ::= "3"\nstart ::= "4"', ["1234"], ["1114"]),
         ('\ufeff# note\r\n\r\nroot ::= "a#" # more\r\n  | x\r\nx ::= | "b"\r\n', ["a#", "b", ""], ["a"]),
+        pytest.param("\n" * 400_000 + 'root ::= "a"', ["a"], [], id="blank lines"),
         ('root ::= "x"{2,3}', ["xx", "xxx"], ["x", "xxxx"]),
     ],
 )

@@ -177,3 +177,31 @@ def test_a_job_whose_model_is_missing_leaves_no_output(source, target, tmp_path)
     fill(source, 2, model=str(tmp_path / "missing.gguf"))
     assert main(["batch", str(source), str(target)]) != 0
     assert not target.exists()
+
+
+@pytest.mark.external
+@pytest.mark.parametrize("address", ["local", "auto"])
+def test_no_address_starts_a_cluster(address, monkeypatch):
+    from bosal.frontends.batch import cluster
+
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    with pytest.raises(bosal.InvalidRequest, match="starts none"):
+        cluster.on_ray(address, None)
+
+
+def test_a_full_disk_keeps_the_results_so_far(model, source, target):
+    resource = pytest.importorskip("resource")
+    fill(source, 20)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_disk(done, total):
+        if done == 5:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (target.stat().st_size + 99, before[1]))
+
+    try:
+        with pytest.raises(bosal.BosalError, match="has room"):
+            run(model, source, target, advance=fill_disk)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert run(model, source, target).resumed == 5
+    check(model, target, 20)

@@ -135,7 +135,8 @@ def test_a_named_tool_is_called_and_its_result_can_be_sent_back(client):
 
 
 def test_parallel_calls_stream_under_their_own_indices(client, model):
-    with saying(model, TWO_CALLS), client.chat.completions.stream(model="", messages=HI, tools=TOOLS) as stream:
+    request = {"model": "", "messages": HI, "tools": TOOLS, "parallel_tool_calls": True}
+    with saying(model, TWO_CALLS), client.chat.completions.stream(**request) as stream:
         choice = stream.get_final_completion().choices[0]
     calls = choice.message.tool_calls
     assert [json.loads(call.function.arguments) for call in calls] == [{"town": "Oslo"}, {"town": "Lima"}]

@@ -133,3 +133,17 @@ def test_the_command_drains_on_sigterm_and_logs_no_prompt(path, monkeypatch):
             assert (server.wait(30), server.stderr.read()) == (0, "")
         finally:
             server.kill()
+
+
+def test_ctrl_c_stops_a_running_reply_and_says_so(path):
+    command = [sys.executable, "-m", "bosal", "serve", path, "--port", "0", "--backend", "reference"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = server.stderr.readline().split()[-1] + "/completions"
+            with httpx2.stream("POST", url, json=ENDLESS | {"stream": True}, trust_env=False, timeout=30) as response:
+                server.send_signal(signal.SIGINT)
+                *_, last, _ = filter(None, response.iter_lines())
+            assert json.loads(last[6:])["error"]["code"] == "model_closed"
+            assert server.wait(30) == 0
+        finally:
+            server.kill()

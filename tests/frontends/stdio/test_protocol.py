@@ -2,6 +2,7 @@ import dataclasses
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections import defaultdict
@@ -200,3 +201,10 @@ def test_the_process_ends_quietly_when_nobody_reads(process):
     process.stdout.close()
     assert process.wait(60) == 141
     assert b"Error" not in process.stderr.read()
+
+
+def test_ctrl_c_ends_the_process_even_when_its_output_is_full(process):
+    send(process, {"id": 0, **ENDLESS, "logprobs": 200})
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 130

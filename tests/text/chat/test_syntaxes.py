@@ -76,6 +76,12 @@ def test_parallel_calls_after_text_are_read_alike_however_chunks_split(name, mar
         assert reply.deltas[1].arguments == "{}"
 
 
+def test_a_template_without_tools_gets_one_call_unless_more_are_asked_for():
+    chat = Chat(TEMPLATES["fallback"])
+    assert not chat.accepts(chat.prepare(tools=TOOLS), TWO_CALLS["hermes"])
+    assert chat.accepts(chat.prepare(tools=TOOLS, parallel_tool_calls=True), TWO_CALLS["hermes"])
+
+
 @every_syntax
 def test_tool_choice_is_enforced(name):
     chat = Chat(TEMPLATES[name])

@@ -1,6 +1,7 @@
 """The same job on Ray Data, with one engine in each actor. Only the driver touches the input and the output."""
 
 import logging
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -44,6 +45,10 @@ class Replica:
 
 
 def on_ray(address: str, replicas: int | None) -> Executor:
+    """Only a cluster that is running is joined: one that Ray starts asks cloud metadata services where it is."""
+    if (os.environ.get("RAY_ADDRESS") if address == "auto" else address) == "local":
+        raise InvalidRequest("--ray joins a cluster, and starts none. To run on this machine, leave it out.")
+
     def execute(job: Job, lines: Iterator[Line], write: Write) -> None:
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 
 from bosal.frontends.cli.console import note
@@ -24,4 +25,8 @@ def run(arguments: argparse.Namespace) -> None:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         # Python cannot exit while a thread is reading sys.stdin itself.
         source = os.fdopen(os.dup(0), "rb")
-        Server(source, output, note).serve(None if arguments.model is None else {"model": arguments.model, **options})
+        load = None if arguments.model is None else {"model": arguments.model, **options}
+        try:
+            Server(source, output, note).serve(load)
+        except KeyboardInterrupt:  # an orderly exit would wait for threads that write to a client that is not reading
+            os._exit(128 + signal.SIGINT)

@@ -49,6 +49,8 @@ class Server(uvicorn.Server):
         self._on_ready()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Unlike uvicorn's own, it does not raise the signal again, so a drained server exits with 0."""
-        self.force_exit = self.should_exit and sig == signal.SIGINT
+        """SIGTERM drains, and Ctrl-C does not. Unlike uvicorn, it raises neither again, so the server exits with 0."""
+        if sig == signal.SIGINT:
+            self.force_exit = True
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second one does not wait for a model that is loading
         self.should_exit = True

@@ -99,6 +99,11 @@ class Ops:
             old.close()
         return {}
 
+    def interrupt(self) -> None:
+        """Closes the model without waiting for any call."""
+        if self._loaded:
+            self._loaded.model.close()
+
     @property
     def _current(self) -> Loaded:
         if self._loaded is None:

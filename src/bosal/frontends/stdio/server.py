@@ -35,7 +35,8 @@ class Server:
             self._ops.unload({})
         except KeyboardInterrupt as interrupt:
             self._abort(interrupt)
-            self._ops.unload({})
+            self._ops.interrupt()
+            raise
         self._replies.shutdown()
         self._calls.close()
         if self._failure:

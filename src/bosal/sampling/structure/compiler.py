@@ -1,18 +1,16 @@
 """Compiles a request's structure for one vocabulary, once."""
 
 import json
-import operator
 import re
 import weakref
 from functools import lru_cache, partial
-from itertools import accumulate
 from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
-from llguidance.gbnf_to_lark import is_lark_syntax
 
 from bosal.errors import InvalidRequest
 from bosal.request import Options, checked_text
+from bosal.sampling.structure.forcing import gbnf_forces_little, lark_forces_little, repeats_little
 from bosal.sampling.structure.gbnf import read_gbnf
 from bosal.sampling.structure.lexemes import gbnf_to_lark
 from bosal.sampling.structure.matcher import Matcher, problem_of
@@ -21,9 +19,10 @@ from bosal.sampling.vocabulary import Vocabulary
 
 MAX_LENGTH = {"grammar": 500_000, "regex": 100_000, "json_schema": 4_000_000, "choices": 4_000_000}
 CACHED = 256
+# llguidance's own test takes quadratic time on blank lines, and takes GBNF's `start ::=` for Lark.
+LARK_SIGN = re.compile(r"(?m)^[ \t]*+(?:%llguidance\b|[?!]?start[ \t]*+:(?!:=))")
 INLINE_SCHEMA = re.compile(r"(?m)^(\w+: %json )(.*)$")
-REPEAT_COUNT = re.compile(r'(?:\{\s*|"min(?:Length|Items)": )([1-9][0-9]{0,8})')
-MAX_FORCED_REPEATS = 10_000
+MAX_SPELLED_BYTES = 1024  # of forced text, which is spelled again for each token
 NO_FORCING = '%llguidance {"no_forcing": true}\n'
 # Roomier than llguidance's own, for grammars that the parser has to follow character by character.
 LIMITS = LLParserLimits(
@@ -51,7 +50,7 @@ class _Tokens:
         self.eos_token_id = self.ends[0]
 
     def __call__(self, text: bytes) -> list[int]:
-        return self._vocabulary.spell_start(text)
+        return self._vocabulary.spell_start(text[:MAX_SPELLED_BYTES].decode(errors="ignore").encode())
 
 
 class Compiler:
@@ -77,10 +76,14 @@ class Compiler:
         checked_text(text)
         schema = PreparedSchema(text) if kind == "json_schema" else None
         grammars: list[dict[str, Any]] = [{"lark_grammar": INLINE_SCHEMA.sub(_prepared, reply)}] if reply else []
-        if kind:
-            answer = {"json_schema": schema.schema} if schema else {"lark_grammar": _lark(kind, text)}
-            grammars.append({"name": "answer", **answer})
-        if not (forces := not _may_force_long_text(text + (reply or ""))):
+        forces = True
+        if schema:
+            grammars.append({"name": "answer", "json_schema": schema.schema})
+            forces = repeats_little(text)
+        elif kind:
+            lark, forces = _lark(kind, text)
+            grammars.append({"name": "answer", "lark_grammar": lark})
+        if not (forces := forces and repeats_little(reply or "")):
             main = grammars.pop(0)["lark_grammar"] if reply else "start: @answer"
             grammars.insert(0, {"lark_grammar": NO_FORCING + main})
         matcher = LLMatcher(self._tokenizer, json.dumps({"grammars": grammars}), log_level=0, limits=LIMITS)
@@ -108,12 +111,6 @@ def _prepared(line: re.Match[str]) -> str:
     return line[1] + json.dumps({**PreparedSchema(line[2]).schema, "x-guidance": json.loads(line[2])["x-guidance"]})
 
 
-def _may_force_long_text(text: str) -> bool:
-    """llguidance spells out all forced text at once, and for `a{3000000}` that would hold up every request."""
-    products = accumulate(map(int, REPEAT_COUNT.findall(text)), operator.mul)  # as if each repeat held the next
-    return any(product > MAX_FORCED_REPEATS for product in products)
-
-
 def _text_of(options: Options) -> str:
     if options.json_schema is not None:
         return schema_text(options.json_schema)
@@ -124,11 +121,14 @@ def _text_of(options: Options) -> str:
     return options.regex or ""
 
 
-def _lark(kind: str, text: str) -> str:
+def _lark(kind: str, text: str) -> tuple[str, bool]:
+    """The structure in Lark, and whether all the text that it forces is short."""
     if kind == "grammar":
-        is_lark = is_lark_syntax(re.sub(r"(?m)^\s*start\s*::=|^[?!](?=start)", "", text))
-        return text if is_lark else gbnf_to_lark(read_gbnf(text))
+        if LARK_SIGN.search(text):
+            return text, lark_forces_little(text)
+        rules = read_gbnf(text)
+        return gbnf_to_lark(rules), gbnf_forces_little(rules)
     if kind == "regex":
-        return f"start: /{regex_to_lark(text, 'd')}/" if text else 'start: ""'
+        return f"start: /{regex_to_lark(text, 'd')}/" if text else 'start: ""', repeats_little(text)
     literals = (json.dumps(choice, ensure_ascii=False).replace("\x7f", r"\u007f") for choice in json.loads(text))
-    return f"start: CHOICE\nCHOICE: {' | '.join(literals)}"
+    return f"start: CHOICE\nCHOICE: {' | '.join(literals)}", True

@@ -1,5 +1,6 @@
 """From messages and options to a prompt, for one model."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,9 @@ class ChatFormat:
         if options.reasoning and options.reasoning_budget is None and not self._block:  # no reasoning fits any budget
             raise InvalidRequest("This model's chat template has no reasoning to switch on. Leave `reasoning` out.")
         offer = read_offer(options)
+        if offer.is_parallel and "parallel_tool_calls" not in options.model_fields_set:
+            # A small model that was not trained on tools follows its call with invented ones, without end.
+            offer = replace(offer, is_parallel=self._dialect.shows_tools)
         instruction = "" if options.json_schema is None else schema_instruction(options.json_schema)
         turns, start = without_prefixes(read_messages(messages))
         if start:
