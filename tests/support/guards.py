@@ -35,7 +35,7 @@ class Guards:
 
     def allocate(self, size, huge=False):
         """Zeros between two guards, touching the later one unless `at_start` is set."""
-        room = memory.round_up(size, mmap.PAGESIZE)
+        room = size + -size % mmap.PAGESIZE
         whole = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
         for guard in (0, mmap.PAGESIZE + room):
             assert self._protect(whole.ctypes.data + guard, mmap.PAGESIZE, 0) == 0
