@@ -57,7 +57,7 @@ class Guards:
             if name.startswith("bosal.") and getattr(module, "allocate", None) is allocate:
                 module.allocate = self.allocate
         memory._SLAB = 1  # so that each page and slot stands alone
-        chain._aligned = lambda count, dtype: self.copy(np.zeros(count, dtype))
+        chain._aligned = lambda dtype, count: self.copy(np.zeros(count, dtype))
         for name in ("zeros", "empty", "full", "array", "append", "ascontiguousarray"):
             setattr(np, name, self._guarding(getattr(np, name)))
 
