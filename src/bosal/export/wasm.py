@@ -34,7 +34,7 @@ def write(model: str | os.PathLike[str], options: ExportOptions, folder: Path, p
             f"The model's weights take {size / 1e9:.2f} GB, and WebAssembly has room for {_MOST_TENSOR_BYTES // 10**9}"
             " GB. Use a smaller model or quantization, or the target c."
         )
-    module = _link(build(file.path, options, TARGET, Bare(), folder / WEIGHTS, progress))
+    module = link(build(file.path, options, TARGET, Bare(), folder / WEIGHTS, progress))
     name = file.metadata.string("general.name", file.path.stem)
     manifest = _manifest(name, (folder / WEIGHTS).stat().st_size)
     (folder / "bosal.wasm").write_bytes(module + _custom_section(b"bosal", manifest))
@@ -42,7 +42,7 @@ def write(model: str | os.PathLike[str], options: ExportOptions, folder: Path, p
         shutil.copyfile(path, folder / path.name)
 
 
-def _link(code: bytes) -> bytes:
+def link(code: bytes) -> bytes:
     """Zig's package carries LLVM's linker. The stack comes first, so that an overflow traps."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -6,11 +6,15 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import bosal
 from bosal.export import wasm
 from bosal.export.models import export_model
+from bosal.jit import compiler
+from bosal.jit.selfcheck import exercise
+from bosal.jit.targets import twin
 from tests.support.external import yardstick
 from tests.support.models import write_model
 
@@ -64,6 +68,31 @@ def test_generated_models_give_pythons_tokens(architecture, type, kv, node, tmp_
     assert (out / "bosal.wasm").stat().st_size < MOST_MODULE_BYTES
     questions, options = ["\ufeffA long question, naïve 🦉. " * 9, "A \0 short one."], SAMPLED | {"max_tokens": 30}
     assert converse_in_node(node, out, questions, options) == converse_in_python(path, questions, options, kv)
+
+
+@pytest.mark.external
+def test_the_primitives_match_their_portable_definitions(node, tmp_path):
+    trials, room = 256, 1024
+    inputs = np.random.default_rng(1).integers(-127, 128, (trials, room), np.int8)
+    inputs[:4] = [[-1], [-1], [0], [0]]  # the largest and least codes, against the largest and least activations
+    inputs[:4, :32] = [[127], [-127], [127], [-127]]
+    expected = np.zeros_like(inputs)
+    exercise.compile(target=twin(wasm.TARGET)).bind(inputs=inputs, outputs=expected, trials=trials)()
+
+    code = compiler.object_code(exercise.source(target=wasm.TARGET), wasm.TARGET)
+    (tmp_path / "exercise.wasm").write_bytes(wasm.link(code))
+    inputs.tofile(tmp_path / "inputs")
+    body = """
+        const { kernel, memory } = (await WebAssembly.instantiate(fs.readFileSync("exercise.wasm"))).instance.exports;
+        const given = fs.readFileSync("inputs"), record = memory.grow(16) * 65536;
+        const [inputs, outputs] = [record + 64, record + 64 + given.length];
+        new BigInt64Array(memory.buffer, record).set([inputs, outputs, trials].map(BigInt));
+        new Uint8Array(memory.buffer).set(given, inputs);
+        kernel(record, 0n, 0n);
+        return Array.from(new Int8Array(memory.buffer, outputs, given.length));
+    """
+    shutil.copytree(wasm.WEB, tmp_path, dirs_exist_ok=True)
+    assert np.array_equal(node(tmp_path, body, trials=trials), expected.ravel())
 
 
 @pytest.mark.external

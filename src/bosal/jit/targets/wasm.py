@@ -54,7 +54,8 @@ class Wasm(Target):
     name = "wasm-simd128"
     architecture = "wasm32"
     features: tuple[str, ...] = ("simd128",)
-    panels = streams = 4
+    panels = 4
+    streams = 1  # with no prefetch instruction, more would starve the formats that read a block out of order
     byte_sum: type[ByteSum] = HalfWordSum
 
     def __init__(self) -> None:
