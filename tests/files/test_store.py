@@ -253,6 +253,12 @@ def test_gated_offline_and_unwritable_are_explained(hub, home, monkeypatch):
         pull("Ann/M")
 
 
+def test_a_login_page_in_place_of_the_hub_is_explained(hub, monkeypatch):
+    monkeypatch.setattr("tests.support.hub.Handler.do_GET", lambda self: self.reply(200, b"<html>Log in</html>"))
+    with pytest.raises(DownloadFailed, match="did not come from a hub"):
+        pull("Ann/M-GGUF")
+
+
 @pytest.mark.external
 def test_the_real_smollm2_downloads_and_equals_llama_cpps_quantization(tmp_path, monkeypatch):
     theirs = open_gguf(yardstick("smol135-q8_0"))

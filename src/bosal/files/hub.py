@@ -1,15 +1,16 @@
 """A repository on the Hugging Face hub: its files, and downloads that resume and are verified."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
-from huggingface_hub import HfApi, errors, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import HfApi, constants, errors, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.file_download import http_get
 from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, paginate  # type: ignore[attr-defined]
 
 from bosal.errors import BosalError, ModelNotFound
 
@@ -28,8 +29,11 @@ class Repository:
         with self._explaining_errors():
             api = HfApi()
             self.commit = api.model_info(name, timeout=TIMEOUT_SECONDS).sha
-            tree = api.list_repo_tree(name, recursive=True, revision=self.commit)
-            self.files = {file.path: file for file in tree if isinstance(file, RepoFile)}
+            # `list_repo_tree` takes no timeout, and would wait for ever on a connection that stalls.
+            url = f"{api.endpoint}/api/models/{name}/tree/{self.commit}"
+            tree = paginate(url, {"recursive": True}, build_hf_headers(), TIMEOUT_SECONDS)
+            files = [RepoFile(**entry) for entry in tree if entry["type"] == "file"]  # type: ignore[no-untyped-call]
+            self.files = {file.path: file for file in files}
 
     def cached_folder(self, names: list[str]) -> Path | None:
         """The folder of huggingface_hub's own cache, if another program has put all of these files there."""
@@ -42,6 +46,11 @@ class Repository:
         path = folder / Path(name).name
         if file.lfs and path.exists() and _is_intact(path, file):
             return path
+        if file.size > constants.MAX_HTTP_DOWNLOAD_SIZE and constants.ENDPOINT == "https://huggingface.co":
+            raise DownloadFailed(
+                f"{name} has {file.size / 1e9:,.1f} GB, more than the hub serves over plain HTTP. "
+                f"Fetch it with `hf download {self.name} {name}`, and name the file that this gives."
+            )
         partial = folder / f"{hashlib.sha256(file.blob_id.encode()).hexdigest()}.partial"
         with partial.open("ab") as out, self._explaining_errors():
             if out.tell() < file.size:
@@ -68,6 +77,10 @@ class Repository:
             ) from error
         except errors.OfflineModeIsEnabled as error:
             raise DownloadFailed(f"{self.name} is not pulled yet. Unset HF_HUB_OFFLINE to download it.") from error
+        except json.JSONDecodeError as error:
+            raise DownloadFailed(
+                f"The answer about {self.name} did not come from a hub. Check HF_ENDPOINT, and any proxy or login page."
+            ) from error
         except httpx2.HTTPError as error:
             cause = " ".join(str(error).split()) or type(error).__name__
             raise DownloadFailed(

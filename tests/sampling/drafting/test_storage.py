@@ -1,3 +1,4 @@
+import os
 import random
 import struct
 from collections import Counter, defaultdict
@@ -111,3 +112,13 @@ def test_another_vocabulary_another_version_and_a_missing_file_are_named(file, m
     monkeypatch.setattr(storage, "VERSION", 2)
     with pytest.raises(InvalidRequest, match="has version 1, not 2"):
         storage.open_table(file, IDENTITY)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and pipes")
+def test_a_new_history_is_private_and_a_pipe_is_refused(tmp_path):
+    (path := tmp_path / "history").touch()
+    storage.save_table(path, storage.open_history(path, IDENTITY), IDENTITY)
+    assert path.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(InvalidRequest, match="not a regular file"):
+        storage.open_table(pipe, IDENTITY)

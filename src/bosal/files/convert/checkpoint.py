@@ -53,8 +53,9 @@ def read_json(path: Path, schema: type[Schema], required: bool = True) -> Schema
 
 def invalid_settings(file: str, error: ValidationError) -> InvalidModel:
     first = error.errors()[0]
+    remedy = "Correct the file, or download it again." if first["type"] == "json_invalid" else USE_GGUF
     field = ".".join(map(str, first["loc"])) or "the file"
-    return InvalidModel(f"Cannot convert the model's {file}: {field}: {first['msg']}. {USE_GGUF}")
+    return InvalidModel(f"Cannot convert the model's {file}: {field}: {first['msg']}. {remedy}")
 
 
 class StoredTensor(NamedTuple):

@@ -17,7 +17,7 @@ import numpy as np
 
 from bosal.errors import InvalidRequest
 from bosal.files.metadata import Metadata
-from bosal.files.writing import atomically
+from bosal.files.writing import atomically, writing_to
 from bosal.sampling.drafting.corpus import Entries, entries_of, keys_of
 from bosal.sampling.drafting.drafter import HISTORY_BUCKETS
 from bosal.sampling.drafting.tables import BUCKET, TOKEN_BITS, Table, new_table
@@ -43,9 +43,9 @@ class Identity(NamedTuple):
         return cls(len(texts), hashlib.sha256("\0".join(texts).encode(errors="surrogatepass")).digest())
 
 
-def save_table(path: Path, table: Table, identity: Identity) -> None:
+def save_table(path: Path, table: Table, identity: Identity, private: bool = False) -> None:
     header = HEADER.pack(MAGIC, VERSION, *identity, len(table), _sum(table))
-    with atomically(path) as partial, partial.open("wb") as file:
+    with atomically(path, private) as partial, partial.open("wb") as file:
         file.write(header + _checksum(header))
         file.write(table.view(np.uint8).data)
 
@@ -84,10 +84,12 @@ def open_table(path: Path, identity: Identity) -> Table:
 
 
 def open_history(path: Path, identity: Identity) -> Table:
-    """A copy in memory. A missing file is created now, so that a place that cannot be written is refused early."""
+    """A copy in memory. A missing or empty file is written now, so that a bad place is refused early."""
     history = new_table(HISTORY_BUCKETS)
-    if not path.exists():
-        save_table(path, history, identity)
+    with writing_to(path):
+        is_new = not path.exists() or not path.stat().st_size
+    if is_new:
+        save_table(path, history, identity, private=True)  # it reveals much of what the model writes
     elif len(stored := open_table(path, identity)) == len(history):
         history[:] = stored
     else:
@@ -138,6 +140,8 @@ def _read_llama_cpp(path: Path, data: bytes, vocabulary: int) -> Entries:
 @contextmanager
 def _reading(path: Path) -> Iterator[BinaryIO]:
     try:
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise InvalidRequest(f"{path} is not a regular file. Name an n-gram table.")
         with path.open("rb") as file:
             yield file
     except OSError as error:
