@@ -77,7 +77,7 @@ export class Runtime {
   allocate(size) {
     const address = this.heap.allocate(size);
     if (address) return address;
-    throw new BosalError("system_error", `There is no room for ${size} more bytes. Close chats or use a smaller model.`);
+    throw new BosalError("system_error", `No room is left for ${size} bytes. Close chats or use a smaller model.`);
   }
 
   withRoom(size, use) {

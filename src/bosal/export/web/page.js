@@ -36,7 +36,7 @@ function ask() {
   if (!ready || turn || !text.trim()) return;
   turn = { text, question: addMessage("question", text), answer: addMessage("answer", "") };
   input.value = alert.textContent = "";
-  status.textContent = "Reading…";
+  status.textContent = "Replying…";
   worker.postMessage({ command: "ask", text });
   refresh();
   log.scrollTop = log.scrollHeight;
@@ -64,21 +64,21 @@ const events = {
 
   ready({ name }) {
     document.title = title.textContent = name;
-    progress.parentElement.hidden = ready = true;
+    progress.parentElement.hidden = true;
+    ready = true;
     status.textContent = "Ready. The model runs on this device, and nothing that you write leaves it.";
   },
 
   piece({ piece }) {
     const following = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-    if (status.textContent === "Reading…") status.textContent = "Writing…";
     turn.answer.querySelector("p").lastChild.appendData(piece);
     if (following) log.scrollTop = log.scrollHeight;
   },
 
   done({ reply: { tokens, finish_reason }, seconds }) {
-    const speed = tokens.length > 1 && seconds > 0 ? `, ${((tokens.length - 1) / seconds).toFixed(1)} a second` : "";
+    const count = `${tokens.length} token${tokens.length === 1 ? "" : "s"}`;
     if (finish_reason === "cancelled" && tokens.length === 0) withdraw();
-    status.textContent = ENDINGS[finish_reason] ?? `${tokens.length} token${tokens.length === 1 ? "" : "s"}${speed}.`;
+    status.textContent = ENDINGS[finish_reason] ?? `${count} in ${seconds.toFixed(1)} s.`;
     turn = undefined;
   },
 

@@ -22,12 +22,9 @@ const commands = {
   },
 
   async ask({ text }) {
-    let first;
-    for await (const piece of chat.stream(text)) {
-      first ??= performance.now();
-      postMessage({ event: "piece", piece });
-    }
-    postMessage({ event: "done", reply: chat.reply, seconds: (performance.now() - first) / 1000 });
+    const start = performance.now();
+    for await (const piece of chat.stream(text)) postMessage({ event: "piece", piece });
+    postMessage({ event: "done", reply: chat.reply, seconds: (performance.now() - start) / 1000 });
   },
 
   stop() {
