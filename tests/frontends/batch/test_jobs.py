@@ -84,6 +84,15 @@ def test_a_bad_line_fails_alone(model, source, target):
     assert len(chat["choices"]) == 2
 
 
+def test_a_line_with_nan_fails_under_its_own_id(model, source, target):
+    source.write_text(line(0, temperature=float("nan")) + line(1), encoding="utf-8")
+    run(model, source, target)
+    assert {each["custom_id"]: each["response"]["status_code"] for each in records(target)} == {
+        "row-0": 400,
+        "row-1": 200,
+    }
+
+
 @pytest.mark.parametrize("ending", ["\r\n", "\r", "\n \n\n"])
 def test_files_as_people_save_them(model, source, target, ending):
     source.write_bytes(ending.join(line(number).strip() for number in range(3)).encode("utf-8-sig"))

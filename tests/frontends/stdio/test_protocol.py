@@ -167,7 +167,9 @@ def test_far_more_requests_than_the_queue_holds_all_run(path, monkeypatch):
 @pytest.fixture
 def process(path, model):
     line = [sys.executable, "-m", "bosal", "stdio", path, "--threads=1", "--max-sequences=1", "--context=1000000"]
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a child inherits an ignored signal
     with subprocess.Popen(line, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+        signal.signal(signal.SIGINT, previous)
         yield process
         process.kill()
 

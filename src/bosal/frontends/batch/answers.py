@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
+from pydantic_core import from_json
+
 from bosal.api.model import Model
 from bosal.errors import BosalError, InvalidRequest, ModelClosed
 from bosal.events import Completion
@@ -27,7 +29,7 @@ class Job:
 @dataclass
 class _Row:
     line: Line
-    custom_id: str | int | None
+    custom_id: str | int
     call: Call
     outcomes: dict[int, Completion | BosalError] = field(default_factory=dict)
 
@@ -39,13 +41,11 @@ def answer_lines(job: Job, model: Model, lines: Iterable[Line], write: Callable[
 
     def requests() -> Iterator[Request]:
         for line in lines:
-            custom_id = None
             try:
                 fields = decode(line.data)
-                custom_id = _custom_id(fields)
-                row = _Row(line, custom_id, _read_call(job, line, fields))
+                row = _Row(line, _custom_id(fields), _read_call(job, line, fields))
             except BosalError as error:
-                write(write_record(line, job.name, custom_id, error))
+                write(write_record(line, job.name, _custom_id_despite_errors(line), error))
                 continue
             for choice, request in enumerate(row.call.requests):
                 places[next(numbers)] = row, choice
@@ -73,6 +73,14 @@ def _custom_id(fields: Json) -> str | int:
     if not isinstance(custom_id, str | int):
         raise InvalidRequest('The line has no custom_id. Write {"custom_id": TEXT, "url": ..., "body": ...}.')
     return custom_id
+
+
+def _custom_id_despite_errors(line: Line) -> str | int | None:
+    """A line with NaN, as data frames write for a missing value, is still matched with its result."""
+    try:
+        return _custom_id(as_object(from_json(line.data), "The line"))
+    except (ValueError, BosalError):
+        return None
 
 
 def _read_call(job: Job, line: Line, fields: Json) -> Call:

@@ -21,7 +21,7 @@ def read_calls(source: BinaryIO) -> Iterator[tuple[Call, InvalidRequest | None]]
     number = 0
     while line := source.readline(MAX_LINE_BYTES + 1):
         number += 1
-        if len(line) > MAX_LINE_BYTES:
+        if len(line) > MAX_LINE_BYTES and not line.endswith(b"\n"):
             id = _leading_id(line)
             while line and not line.endswith(b"\n"):
                 line = source.readline(MAX_LINE_BYTES)

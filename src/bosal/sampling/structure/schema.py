@@ -12,7 +12,7 @@ from bosal.sampling.structure.idioms import restated
 
 Schema = dict[str, Any] | type[BaseModel]
 
-MAX_DEPTH = 100
+MAX_DEPTH = 100  # in levels of JSON, of which llguidance reads 128
 # Between two parts of the JSON there is at most a space, or a new line with its indent: no model can get stuck there.
 STYLE = {"whitespace_pattern": r" |\n[ \t]{0,32}"}
 
@@ -94,7 +94,7 @@ class PreparedSchema:
             elif keyword in SUBSCHEMAS:
                 value = self._prepare(value, inner, depth + 1)
             elif keyword in NAMED_SUBSCHEMAS and isinstance(value, dict):
-                value = {name: self._prepare(item, f"{inner}/{name}", depth + 1) for name, item in value.items()}
+                value = {name: self._prepare(item, f"{inner}/{name}", depth + 2) for name, item in value.items()}
             prepared[keyword] = value
         return restated(prepared)
 
