@@ -1,4 +1,3 @@
-import os
 import random
 
 import pytest
@@ -52,7 +51,8 @@ def test_the_longest_match_is_found_among_a_crowd_of_short_prompts():
     engine, draw, seen = checked_engine(HashingBackend(), pages=200, idle_pages=200), random.Random(0), [[]]
     for _ in range(150):
         prompt = draw.choices(range(3), k=draw.randint(1, 8))
-        assert cached(engine, prompt) == max(len(os.path.commonprefix([prompt[:-1], earlier])) for earlier in seen)
+        known = [length for length in range(len(prompt)) for earlier in seen if earlier[:length] == prompt[:length]]
+        assert cached(engine, prompt) == max(known)
         seen.append(prompt)
 
 

@@ -50,7 +50,7 @@ def program() -> int:
     for name, value in QUICK_START.items():
         os.environ.setdefault(name, value)
     if sys.argv[1:2] == ["run"]:
-        gc.set_threshold(50_000)  # start-up makes many objects and no garbage
+        gc.set_threshold(500_000)  # start-up makes many objects and no garbage
     status = main()
     gc.freeze()  # or the interpreter would collect them all as it exits
     return status
