@@ -1,7 +1,7 @@
 """The examples of the README and the manual, run as a reader would run them, with SmolLM2-135M as every model.
 
-A page's `python` and `sh` blocks run in order, in a folder of sample files. Its Python blocks share their names, and
-start with `bosal` and a loaded `model`. A word after a block's language changes that:
+A page's `python`, `sh` and `js` blocks run in order, in a folder of sample files. Its Python blocks share their names,
+and start with `bosal` and a loaded `model`. A word after a block's language changes that:
 
 - `server`: the command keeps running, and the page goes on once it answers.
 - `not-run`: the block needs another machine, a display, an installation or minutes. It is only parsed.
@@ -133,6 +133,8 @@ def test_every_example_runs(page, model, folder):
             elif language == "sh":
                 shell = ["bash", "-e", "-o", "pipefail", *["-n"] * (mark == "not-run"), "-c", code]
                 assert subprocess.run(shell, stdin=subprocess.DEVNULL, timeout=600).returncode == 0, code
+            elif language == "js" and not mark:
+                subprocess.run(["node", "--input-type=module"], input=code, text=True, check=True, timeout=600)
             elif language == "python" and not mark:
                 exec(code, names)
                 names["model"] = model  # an example may have loaded and closed its own
