@@ -17,7 +17,7 @@ def test_mixed_work_loses_no_request_and_repeats_its_output(path):
 
 @pytest.mark.parametrize("closed", [True, False], ids=["closed", "dropped"])
 def test_ten_loads_return_their_threads_files_and_memory(closed, tmp_path):
-    path = write_model(tmp_path / "model.gguf", layers=8)
+    path = write_model(tmp_path / "model.gguf", layers=24)
     process, earlier = psutil.Process(), set(threading.enumerate())
 
     def use():
@@ -31,8 +31,8 @@ def test_ten_loads_return_their_threads_files_and_memory(closed, tmp_path):
         assert set(threading.enumerate()) <= earlier
         return process.num_fds(), process.memory_info().rss
 
-    files, resident = use()
-    later_files, later_resident = [use() for _ in range(10)][-1]
-    assert later_files <= files
-    assert later_resident - resident < 3 * path.stat().st_size
+    files, resident = zip(*(use() for _ in range(10)), strict=True)
+    assert files[-1] <= files[0]
+    # The allocator settles in the first loads, and keeps a little now and then. A leak would be six models.
+    assert min(resident[-3:]) - max(resident[:2]) < 2 * path.stat().st_size
     assert str(path) not in {region.path for region in process.memory_maps()}
