@@ -74,9 +74,9 @@ def test_halves_convert_as_in_numpy(target):
 
 
 @kernel
-def byte_dot(largest, zero, *, codes: ByteArray, activations: ByteArray, negated_sum: Int, result: IntArray):
+def byte_dot(largest, zero, *, codes: ByteArray, activations: ByteArray, correction: Int, result: IntArray):
     target = current_target()
-    total = target.byte_sum(largest, zero, negated_sum.to(I32).splat(target.lanes))
+    total = target.byte_sum(largest, zero, correction.to(I32).splat(target.lanes))
     for word in range(8):
         total.add(*(array.cast(U32)[word].splat(target.lanes) for array in (codes, activations)))
     result[0] = total.total()[target.lanes - 1]
@@ -89,7 +89,8 @@ def test_byte_sums_are_exact_at_the_extremes(largest, zero, target):
     for code in (0, largest):
         for activation in (-127, 127):
             arrays = {"codes": np.full(32, code, np.uint8), "activations": np.full(32, activation, np.int8)}
-            byte_dot.compile(largest, zero, target=target).bind(**arrays, negated_sum=-32 * activation, result=result)()
+            dot = byte_dot.compile(largest, zero, target=target)
+            dot.bind(**arrays, correction=-128 * 32 * activation, result=result)()
             assert result[0] == 32 * (code - zero) * activation
 
 

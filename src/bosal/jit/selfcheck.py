@@ -12,7 +12,7 @@ from bosal.jit.emitter import current_target
 from bosal.jit.kernel import Int, kernel, source_digest
 from bosal.jit.maths import fma
 from bosal.jit.memory import Pointer, Variable
-from bosal.jit.targets.portable import Target
+from bosal.jit.targets.portable import MIDDLE, Target
 from bosal.jit.types import F16, F32, I8, I32, U16, U32
 from bosal.jit.values import Value, constant, select
 
@@ -26,11 +26,11 @@ _ROOM = 256  # words, for what one trial reads or writes
 
 def _product(codes: Pointer, activations: Pointer, scales: Value) -> Iterator[Value]:
     """One block of a panel by one token, for each range of codes."""
-    target, negated_sum = current_target(), Variable(constant(0, I32))
+    target, correction = current_target(), Variable(constant(0, I32))
     with loop(4 * _WORDS) as i:
-        negated_sum.value -= activations.cast(I8)[i].to(I32)
+        correction.value -= activations.cast(I8)[i].to(I32) * MIDDLE
     for largest, zero in _CODES:
-        total = target.byte_sum(largest, zero, negated_sum.value.splat(target.lanes))
+        total = target.byte_sum(largest, zero, correction.value.splat(target.lanes))
         for word in range(_WORDS):
             total.add(codes[word] & largest * 0x01010101, target.spread(activations, word))
         yield total.total()

@@ -29,9 +29,9 @@ def has_dot_products() -> bool:
 class _SignedSum(ByteSum):
     """NEON multiplies signed bytes, so codes that use the top bit have 128 taken off."""
 
-    def __init__(self, largest: int, zero: int, negated_sum: Value) -> None:
+    def __init__(self, largest: int, zero: int, correction: Value) -> None:
         self.centre = 128 if largest > 127 else 0
-        super().__init__(self.centre or largest, zero - self.centre, negated_sum)
+        super().__init__(self.centre or largest, zero - self.centre, correction)
 
     def signed(self, codes: Value) -> Value:
         return (codes ^ self.centre * 0x01010101).view(I8)

@@ -13,6 +13,7 @@ from bosal.jit.types import F16, F32, I8, I32, I64, U8, U16, U32, U64
 from bosal.jit.values import Value, constant, intrinsic, select
 
 HOST = llvm.get_process_triple()
+MIDDLE = 128  # of the codes that a byte holds
 
 
 def architecture_of(triple: str) -> str:
@@ -22,13 +23,13 @@ def architecture_of(triple: str) -> str:
 class ByteSum:
     """An exact Σ (code − zero) × activation for each lane, fed four terms at a time.
 
-    Codes are unsigned bytes up to `largest`, and activations are signed bytes within ±127. `negated_sum` is minus the
-    sum of all the activations that will be fed.
+    Codes are unsigned bytes up to `largest`, and activations are signed bytes within ±127. `correction` is −MIDDLE
+    times the sum of all the activations that will be fed, so a sum whose zero is MIDDLE starts from it as it is.
     """
 
-    def __init__(self, largest: int, zero: int, negated_sum: Value) -> None:
+    def __init__(self, largest: int, zero: int, correction: Value) -> None:
         self.largest = largest
-        self.sum = negated_sum * zero
+        self.sum = correction if zero == MIDDLE else (correction >> MIDDLE.bit_length() - 1) * zero
 
     def add(self, codes: Value, activations: Value) -> None:
         """Each 32-bit lane of both operands holds four bytes."""
@@ -51,6 +52,7 @@ class Target:
     accumulators = 8  # vector registers that a tile fills with sums, leaving enough for its operands
     panels = 2  # vectors of rows that a product takes together; at most 64 rows
     streams = 1  # far-apart places in memory that a thread reads at once: 1, or one for each panel
+    unpacked_tokens = 4, 4  # in a tile of two decoded panels, with one scale for 32 weights and with two
     fuses = False  # has a fused multiply-add
     byte_sum: type[ByteSum] = ByteSum
 

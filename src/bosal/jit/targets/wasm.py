@@ -31,9 +31,9 @@ class HalfWordSum(ByteSum):
     That spares a shift, and makes the sum 256 times as large, which leaves room for 256 terms.
     """
 
-    def __init__(self, largest: int, zero: int, negated_sum: Value) -> None:
+    def __init__(self, largest: int, zero: int, correction: Value) -> None:
         self.centre = 128 if largest > 127 else 0
-        super().__init__(largest, zero - self.centre, negated_sum)
+        super().__init__(largest, zero - self.centre, correction)
         self.scaled, self.sink = constant(0, self.sum.type), _sink(self.sum.type)
 
     def add(self, codes: Value, activations: Value) -> None:

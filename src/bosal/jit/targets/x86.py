@@ -22,10 +22,10 @@ def _pin(value: Value) -> Value:
 class PairSum(ByteSum):
     """Sums products in pairs as int16, and widens only when one more step could overflow."""
 
-    def __init__(self, largest: int, zero: int, negated_sum: Value) -> None:
+    def __init__(self, largest: int, zero: int, correction: Value) -> None:
         # Two products of a whole byte saturate int16. Those codes are centred, and lend their sign to the activation.
         self.centre = zero if largest > 128 else 0
-        super().__init__(128 if self.centre else largest, zero - self.centre, negated_sum)
+        super().__init__(128 if self.centre else largest, zero - self.centre, correction)
         self.narrow: Value | None = None
         self.steps = 0
 
@@ -87,6 +87,7 @@ class Avx512(Avx2):
     lanes = 16
     accumulators = 16
     panels, streams = 2, 1
+    unpacked_tokens = 6, 4
     byte_sum = QuadSum
     shuffle = "x86.avx512.pshuf.b.512"
 

@@ -43,7 +43,7 @@ def _format(
             for (_, marks), half in itertools.product(eighths, range(2)):
                 yield current_target().lookup(by_nibble, add_where_set(next(words), 8, marks, 4 * half))
 
-    return CodeFormat(name, fields, 256, codes, scales, largest=2 * zero, zero=zero, span=span)
+    return CodeFormat(name, fields, 256, codes, scales, largest=2 * zero, zero=zero, span=span, unpack_from=12)
 
 
 def _words(book: NDArray[np.uint16], indices: list[Value]) -> Iterator[Value]:

@@ -80,12 +80,14 @@ _QS2, _QS4 = ("qs", "u4", 16), ("qs", "u4", 32)
 
 FORMATS = (
     CodeFormat("Q2_K", [("scales", "u4", 4), _QS2, _D, _DMIN], 256, _two_bits, _q2_scales,
-               largest=3, span=16, offsets=_q2_offsets),
-    CodeFormat("Q3_K", [_QH, _QS2, _SCALES, _D], 256, _three_bits, _q3_scales, largest=7, zero=4, span=16),
+               largest=3, span=16, offsets=_q2_offsets, unpack_from=32),
+    CodeFormat("Q3_K", [_QH, _QS2, _SCALES, _D], 256, _three_bits, _q3_scales,
+               largest=7, zero=4, span=16, unpack_from=20),
     CodeFormat("Q4_K", [_D, _DMIN, _SCALES, _QS4], 256, _four_bits, _q4_scales, largest=15, offsets=_q4_offsets),
-    CodeFormat("Q5_K", [_D, _DMIN, _SCALES, _QH, _QS4], 256, _five_bits, _q4_scales, largest=31, offsets=_q4_offsets),
+    CodeFormat("Q5_K", [_D, _DMIN, _SCALES, _QH, _QS4], 256, _five_bits, _q4_scales,
+               largest=31, offsets=_q4_offsets, unpack_from=32),
     CodeFormat("Q6_K", [_QS4, ("qh", "u4", 16), ("scales", "i1", 16), _D], 256, _six_bits, _q6_scales,
-               largest=63, zero=32, span=16),
+               largest=63, zero=32, span=16, unpack_from=20),
     CodeFormat("IQ4_XS", [_D, ("scales_high", "u2", 1), ("scales_low", "u4", 1), _QS4], 256, iq4_codes, _iq4_scales,
                largest=255, zero=128),
 )  # fmt: skip

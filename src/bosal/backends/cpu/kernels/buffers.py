@@ -11,6 +11,7 @@ from bosal.jit.control import loop, task_index, when
 from bosal.jit.emitter import current_target
 from bosal.jit.maths import ROUNDER, ceil_div, fma, max_lanes, maximum, minimum, sum_lanes
 from bosal.jit.memory import Pointer, Variable
+from bosal.jit.targets.portable import MIDDLE
 from bosal.jit.types import F32, I8, I32, I64
 from bosal.jit.values import Index, Value, constant
 
@@ -21,8 +22,9 @@ BUFFER = np.dtype([(name, "i8") for name in ("data", "stride", "width", "fanout"
 Rows = Annotated[Pointer, BUFFER]
 WholeRows = Annotated[Pointer, BUFFER, "written through each_row"]
 
-# 32 values as scale × codes, with minus the sums of the first 16 codes, of the last 16, and twice of all.
-PACKED = np.dtype([("codes", "u4", WORDS), ("scale", "f4"), ("half_sums", "i4", 2), ("sum", "i4"), ("real_sum", "f4")])
+# 32 values as scale × codes, with a byte sum's corrections for the first 16 codes, for the last 16 and for all, and
+# minus the sum of all.
+PACKED = np.dtype([("codes", "u4", WORDS), ("scale", "f4"), ("halves", "i4", 2), ("whole", "i4"), ("real_sum", "f4")])
 
 _MOST_ROW_TASKS = 64
 
@@ -72,7 +74,7 @@ def pack(x: Value, block: Pointer) -> Value:
     codes, scale = rounded.view(I32) - constant(ROUNDER, F32).view(I32), largest * (1 / 127)
     halves = [-sum_lanes(codes.shuffle(range(first, first + PART // 2))) for first in (0, PART // 2)]
     block.field("codes").cast(I8).store(0, codes)
-    block.field("half_sums")[0], block.field("half_sums")[1] = halves
-    block["scale"], block["sum"] = scale, halves[0] + halves[1]
+    block.field("halves")[0], block.field("halves")[1] = (half * MIDDLE for half in halves)
+    block["scale"], block["whole"] = scale, (halves[0] + halves[1]) * MIDDLE
     block["real_sum"] = (halves[0] + halves[1]).to(F32)
     return (rounded - ROUNDER) * scale

@@ -53,7 +53,9 @@ def _wait_until(control: Pointer, condition: Callable[[], Value]) -> None:
         turn.value += 1
 
 
-def _work(control: Pointer, profiling: Value) -> None:
+def _work(control: Pointer) -> None:
+    """Under profiling, every launch waits for the one before."""
+    profiling = control["profiling"].differs(0)
     me, threads, finished = worker_index(), control["threads"], control.field("finished")
     launches, expected, unreported, clock = (
         Pointer.at(control["launches"], LAUNCH),
@@ -88,6 +90,7 @@ def _work(control: Pointer, profiling: Value) -> None:
                     unreported.value += 1
         with when(profiling):
             finish_earlier()
+        with when(profiling & me.equals(0)):
             launch["ticks"] += current_target().ticks() - clock.value
     finish_earlier()
 
@@ -100,7 +103,7 @@ def lead(*, control: Control) -> None:
         Pointer.at(control["taken"], I32).store(i, constant(0, I32.vector(lanes)))
     control["finished"] = 0
     state.atomic("add", _NEXT_STEP + _OPEN)
-    _work(control, control["profiling"].differs(0))
+    _work(control)
     state.atomic("add", -_OPEN)
     _wait_until(control, lambda: (state.atomic_load() % _OPEN).equals(0))
 
@@ -115,7 +118,7 @@ def follow(*, control: Control) -> None:
             joined = state.atomic("add", 1)
             with when((joined & _OPEN).differs(0)):
                 last_step.value = joined // _NEXT_STEP
-                _work(control, constant(0, I64).differs(0))
+                _work(control)
             state.atomic("add", -1)
             idle.value = 0
         _pause(control, idle.value)

@@ -9,9 +9,9 @@ from typing import Annotated
 
 import numpy as np
 
-from bosal.backends.cpu.formats.base import CodeFormat, FloatFormat, Format
+from bosal.backends.cpu.formats.base import PART, CodeFormat, FloatFormat, Format
 from bosal.backends.cpu.kernels.buffers import Rows, packed_row_of, row_count, row_of
-from bosal.backends.cpu.kernels.panels import Weights, interleave, is_repacked, panel_of, unit_panels
+from bosal.backends.cpu.kernels.panels import Weights, interleave, is_repacked, panel_of, streams_of, unit_panels
 from bosal.backends.cpu.kernels.tiles import Unit, add_codes, add_floats
 from bosal.jit.control import loop, task_index, tiles, when, worker_index
 from bosal.jit.emitter import current_target
@@ -28,7 +28,6 @@ Groups = Annotated[Pointer, GROUP]
 
 _TASK_BYTES = 2 << 20  # of weights, times tokens
 _TASKS_PER_THREAD = 8  # at the least, so that threads finish together
-_UNPACK_FROM = 6  # tiles of tokens, from which it pays to decode a unit only once
 
 
 def scratch_bytes(format: Format, columns: int, target: Target) -> int:
@@ -68,7 +67,7 @@ def matmul(
         own = scratch + worker_index() * scratch_stride
         first_unit = task_index() % group_tasks * task_units
         with when(start.value < stop.value), loop(first_unit, minimum(first_unit + task_units, units)) as index:
-            first, step = unit_panels(weight, index)
+            first, step = unit_panels(format, weight, index)
             repacked = is_repacked(weight, expert.value, first + (target.panels - 1) * step)
             with when(~repacked), loop(target.panels) as panel:
                 interleave(format, weight, expert.value, first + panel * step, own.cast(layout) + panel * blocks)
@@ -96,19 +95,17 @@ class _Product:
 
     def cover(self, unit: Unit, start: Value, stop: Value, scratch: Pointer) -> None:
         target = current_target()
-        widest = target.accumulators // 2
         if isinstance(unit.format, CodeFormat):
-            count = stop - start
-            unpacked_stop = select(count < _UNPACK_FROM * widest, start, stop - count % widest)
+            count, tokens = stop - start, target.unpacked_tokens[unit.format.span < PART]
+            unpacked_stop = select(count < unit.format.unpack_from, start, stop - count % tokens)
             with when(start < unpacked_stop):
                 unpacked = unit.unpack(scratch)
-                with loop(start, unpacked_stop, widest) as first_token:
-                    self._tiles(unpacked, first_token, widest, target.panels)
+                with loop(start, unpacked_stop, tokens) as first_token:
+                    unit.fetch_next((first_token - start) // tokens, count // tokens)
+                    self._tiles(unpacked, first_token, tokens, 2)
             start = unpacked_stop
-        for first_token, tokens in tiles(start, stop, widest):
-            # Float sums form one long chain for each panel, and need a second to hide its latency.
-            together = target.streams if isinstance(unit.format, CodeFormat) else target.panels
-            self._tiles(unit, first_token, tokens, together)
+        for first_token, tokens in tiles(start, stop, target.accumulators // 2):
+            self._tiles(unit, first_token, tokens, streams_of(unit.format))
 
     def _tiles(self, unit: Unit, first_token: Value, tokens: int, together: int) -> None:
         lanes = current_target().lanes

@@ -1,5 +1,6 @@
 """How kernels see a weight matrix: repacked into panels, or still in the file's mapping."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
@@ -23,10 +24,14 @@ MATRIX = np.dtype([(name, "i8") for name in _FIELDS])
 Weights = Annotated[Pointer, MATRIX]
 
 
-def unit_panels(matrix: Pointer, unit: Value) -> tuple[Value, Value]:
+def streams_of(format: Format) -> int:
+    """Float sums form one long chain for each panel, and need the other panels to hide its latency."""
+    return current_target().panels if isinstance(format, FloatFormat) else current_target().streams
+
+
+def unit_panels(format: Format, matrix: Pointer, unit: Value) -> tuple[Value, Value]:
     """The unit's first panel, and the step to the next. Each of several streams runs through a share of the rows."""
-    target = current_target()
-    return (unit, matrix["units"]) if target.streams > 1 else (unit * target.panels, constant(1, I64))
+    return (unit, matrix["units"]) if streams_of(format) > 1 else (unit * current_target().panels, constant(1, I64))
 
 
 def _panel_number(matrix: Pointer, expert: Index, panel: Value) -> Value:
@@ -88,26 +93,32 @@ def _transposed(rows: list[Value]) -> list[Value]:
 def repack(format: Format, *, matrix: Weights, start: Int, stop: Int) -> None:
     """Units are counted through all the experts."""
     with loop(start, stop) as unit, loop(current_target().panels) as member:
-        first, step = unit_panels(matrix, unit % matrix["units"])
+        first, step = unit_panels(format, matrix, unit % matrix["units"])
         expert, panel = unit // matrix["units"], first + member * step
         interleave(format, matrix, expert, panel, panel_of(format, matrix, expert, panel))
         _flag(matrix, expert, panel).atomic("xchg", 1)
 
 
 class Factors:
-    """A block's scales and offsets, decoded once so that a loop over its parts can index them."""
+    """A block's scales and offsets, decoded once so that a loop over its parts can index them.
+
+    Those of a single part are decoded only when they are needed, so that they take no registers until then.
+    """
 
     def __init__(self, format: CodeFormat, block: Block) -> None:
         self._spans = PART // format.span
+        decoders = (("scales", format.scales), ("offsets", format.offsets))
+        self._values = {name: decode(block) for name, decode in decoders if decode}
         self._arrays = {}
-        for name, decode in (("scales", format.scales), ("offsets", format.offsets)):
-            if decode:
-                self._arrays[name] = local_array(F32.vector(block.lanes), format.size // format.span)
-                for index, value in enumerate(decode(block)):
-                    self._arrays[name][index] = value
+        for name, values in self._values.items() if format.parts > 1 else ():
+            self._arrays[name] = local_array(F32.vector(block.lanes), format.size // format.span)
+            for index, value in enumerate(values):
+                self._arrays[name][index] = value
 
-    def of(self, part: Value, span: int) -> dict[str, Value]:
-        return {name: array[part * self._spans + span] for name, array in self._arrays.items()}
+    def spans(self, part: Value) -> Iterator[dict[str, Value]]:
+        for span in range(self._spans):
+            stored = {name: array[part * self._spans + span] for name, array in self._arrays.items()}
+            yield stored or {name: next(values) for name, values in self._values.items()}
 
 
 @kernel
@@ -132,8 +143,9 @@ def _dequantize(format: Format, block: Block, values: Pointer, scale: Value) -> 
     assert isinstance(format, CodeFormat)
     factors = Factors(format, block)
     with loop(format.parts) as part:
+        spans = list(factors.spans(part))
         for word, codes in enumerate(format.codes(block, part)):
-            factor = factors.of(part, 4 * word // format.span)
+            factor = spans[4 * word // format.span]
             weights = (codes[0].view(U8).to(F32) - format.zero) * factor["scales"][0]
             if format.offsets:
                 weights -= factor["offsets"][0]

@@ -7,6 +7,7 @@ from bosal.jit.emitter import current_target
 from bosal.jit.kernel import Int, IntArray, kernel
 from bosal.jit.maths import sum_lanes
 from bosal.jit.memory import Variable
+from bosal.jit.targets.portable import MIDDLE
 from bosal.jit.types import I32, U32
 from bosal.jit.values import Value, constant
 
@@ -33,7 +34,7 @@ def multiply(*, values: IntArray, turns: Int) -> Value:
     totals = [Variable(constant(0, I32.vector(target.lanes))) for _ in range(target.accumulators)]
     with loop(turns) as turn:
         words = values.cast(U32) + turn % 2 * _LINE  # so that no product is the same as in the turn before
-        sums = [target.byte_sum(15, 1, total.value) for total in totals]
+        sums = [target.byte_sum(15, MIDDLE, total.value) for total in totals]
         for word in range(WORDS):
             codes = [words.vectors(target.lanes)[2 * word + panel] for panel in range(2)]
             for first in range(0, len(sums), 2):

@@ -7,13 +7,14 @@ which tile computed it.
 from dataclasses import dataclass
 
 from bosal.backends.cpu.formats.base import PART, Block, CodeFormat, FloatFormat, Format
-from bosal.backends.cpu.kernels.panels import Factors
+from bosal.backends.cpu.kernels.panels import Factors, streams_of
 from bosal.jit.control import loop
 from bosal.jit.emitter import current_target
-from bosal.jit.maths import fma
+from bosal.jit.maths import ceil_div, fma
 from bosal.jit.memory import Pointer, Variable
-from bosal.jit.types import F32
-from bosal.jit.values import Index, Value
+from bosal.jit.targets.portable import MIDDLE
+from bosal.jit.types import F32, I64
+from bosal.jit.values import Index, Value, convert
 
 _CACHE_LINE = 64
 _LOOK_AHEAD = 8192  # bytes, over all of a thread's streams
@@ -36,9 +37,18 @@ class Unit:
 
     def look_ahead(self, block: Block, share: Index = 0, shares: int = 1) -> None:
         """Prefetches as many bytes as this share of the block has."""
-        size, distance = block.pointer.element.itemsize // shares, _LOOK_AHEAD // current_target().streams
+        size, distance = block.pointer.element.itemsize // shares, _LOOK_AHEAD // streams_of(self.format)
         for line in range(0, 0 if self.cached else size, _CACHE_LINE):
             block.pointer.advance(share * size + distance + line).prefetch()
+
+    def fetch_next(self, share: Value, shares: Value) -> None:
+        """Prefetches this share of the unit that follows, while the memory has nothing else to do."""
+        streams = streams_of(self.format)
+        size = self.blocks * (self.first.element.itemsize * current_target().panels // streams)
+        lines = ceil_div(convert(size, I64), shares * _CACHE_LINE)
+        with loop(share * lines, (share + 1) * lines) as line:
+            for stream in range(streams):
+                (self.first + stream * self.stride).advance(size + line * _CACHE_LINE).prefetch()
 
     def unpack(self, scratch: Pointer) -> "Unit":
         assert isinstance(self.format, CodeFormat)
@@ -53,8 +63,8 @@ class Unit:
                 unpacked = result.block(panel, index * format.parts + part).pointer
                 for word, codes in enumerate(format.codes(block, part)):
                     unpacked.field("codes").vectors(target.lanes)[word] = codes
-                for span in range(PART // format.span):
-                    for name, factor in factors.of(part, span).items():
+                for span, span_factors in enumerate(factors.spans(part)):
+                    for name, factor in span_factors.items():
                         unpacked.field(name).vectors(target.lanes)[span] = factor
         return result
 
@@ -94,19 +104,20 @@ def _add_part(
 ) -> None:
     target, words, whole = current_target(), format.span // 4, format.span == PART
     decoders = [format.codes(block, part) for block in blocks]
+    spans = [each.spans(part) for each in factors]
     values: dict[tuple[int, int], Value] = {}
     for span in range(PART // format.span):
-        negated = [(each["sum"] if whole else each.field("half_sums")[span]).splat(target.lanes) for each in inputs]
-        sums = {(panel, token): target.byte_sum(format.largest, format.zero, negated[token]) for panel, token in totals}
+        starts = [(each["whole"] if whole else each.field("halves")[span]).splat(target.lanes) for each in inputs]
+        sums = {(panel, token): target.byte_sum(format.largest, format.zero, starts[token]) for panel, token in totals}
         for word in range(span * words, (span + 1) * words):
             codes = [next(decoder) for decoder in decoders]
             for token, activations in enumerate(inputs):
                 four = target.spread(activations.field("codes"), word)
                 for panel in range(len(blocks)):
                     sums[panel, token].add(codes[panel], four)
-        span_factors = [each.of(part, span) for each in factors]
+        span_factors = [next(each) for each in spans]
         for token, activations in enumerate(inputs):
-            real_sum = activations["real_sum"] if whole else activations.field("half_sums")[span].to(F32)
+            real_sum = activations["real_sum"] if whole else starts[token].to(F32) * (1 / MIDDLE)
             for panel, factor in enumerate(span_factors):
                 cell, codes_sum = (panel, token), sums[panel, token].total().to(F32)
                 value = fma(codes_sum, factor["scales"], values[cell]) if span else codes_sum * factor["scales"]
