@@ -79,6 +79,7 @@ class CodeFormat(Format):
     zero: int = 0
     span: int = PART
     offsets: Callable[[Block], Iterator[Value]] | None = field(default=None, repr=False)
+    paired: bool = field(default=False, repr=False)  # each two parts share their bytes
     unpack_from: int = field(default=48, repr=False)  # tokens, from which it pays to decode the weights only once
 
     @property

@@ -60,7 +60,10 @@ class Queries:
                 scores *= keys.field("scales").load(0, PAGE).to(F32)
             if scheme.keys.delta:
                 scores = _running_sums(scores)
-            weights = self._weigh(state, scores, first, seen)
+            self._find_largest(state, scores, first, seen)
+        with loop(self.count) as member:  # apart from the loop above, so that the CPU overlaps more of their long chains
+            state = self.states + member
+            weights = _weigh(state)
             if scheme.values.bits == 16:
                 state.field("scores").store(0, weights)
             else:  # a place that is not in use may hold any scale
@@ -72,9 +75,9 @@ class Queries:
         else:
             self._code_product("output", "packed_scores", scheme.values, values, form.size, PAGE, ahead)
 
-    def _weigh(self, state: Pointer, scores: Value, first: Index, seen: tuple[Index, Index]) -> Value:
-        """A page that the query cannot see leaves its state exactly as it was."""
-        lanes, places = current_target().lanes, lane_numbers(PAGE)
+    def _find_largest(self, state: Pointer, scores: Value, first: Index, seen: tuple[Index, Index]) -> None:
+        """Leaves the scores less their largest. A page that the query cannot see changes nothing in its softmax."""
+        places = lane_numbers(PAGE)
         if self.cap is not None:
             scores = self.cap * tanh((scores + state["shift"]) * (1 / self.cap))
         visible = ((state["position"] - first).to(I32) - places).view(U32) < self.window
@@ -84,11 +87,8 @@ class Queries:
             visible &= places >= seen[0]
         scores = select(visible, scores, -math.inf)
         largest = maximum(max_lanes(scores), state["largest"])
-        weights, rescale = exp(scores - largest), exp(state["largest"] - largest)
-        sums = state.field("sums").vectors(lanes)
-        sums[0] = fma(sums[0], rescale, reduce(weights, Value.__add__, lanes))
-        state["largest"], state["rescale"] = largest, rescale
-        return weights
+        state.field("scores").store(0, scores - largest)
+        state["largest"], state["rescale"] = largest, state["largest"] - largest
 
     def _float_product(self, result: str, left: str, half: Pointer, width: int, depth: Index, ahead: Pointer) -> None:
         """For each query, result = left[:depth] × half[:depth, :width]."""
@@ -128,6 +128,14 @@ class Queries:
                 add_codes(totals, unit, panels, [state.field(left) for state in tile], passes=1)
                 for (panel, member), total in totals.items():
                     tile[member].field(result).store(panels[panel] * lanes, total.value)
+
+
+def _weigh(state: Pointer) -> Value:
+    lanes = current_target().lanes
+    weights, rescale = exp(state.field("scores").load(0, PAGE)), exp(state["rescale"])
+    sums = state.field("sums").vectors(lanes)
+    sums[0], state["rescale"] = fma(sums[0], rescale, reduce(weights, Value.__add__, lanes)), rescale
+    return weights
 
 
 def _running_sums(x: Value) -> Value:

@@ -85,8 +85,8 @@ def add_floats(totals: Totals, unit: Unit, panels: list[Value], inputs: list[Poi
 def add_codes(totals: Totals, unit: Unit, panels: list[Value], inputs: list[Pointer], passes: int) -> None:
     format = unit.format
     assert isinstance(format, CodeFormat)
-    # Pairs of parts share bytes, and decode in fewer steps when their shifts are constants. Wider tiles would spill.
-    unrolled = min(format.parts, 2) if 1 in (len(inputs), len(panels)) else 1
+    # Paired parts decode in fewer steps when their shifts are constants. Wider tiles would spill.
+    unrolled = 2 if format.paired and 1 in (len(inputs), len(panels)) else 1
     with loop(unit.blocks) as index:
         blocks = [unit.block(panel, index) for panel in panels]
         factors = [Factors(format, block) for block in blocks]
