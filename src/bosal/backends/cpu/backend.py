@@ -23,6 +23,8 @@ from bosal.plan.digest import plan_digest
 from bosal.plan.ops import Floats, MatMul, Plan
 from bosal.plan.schemes import Scheme
 
+_REPACKING_TURN = 0.25  # seconds before each step, since a step and the repacking slow each other more than they gain
+
 
 class Sample(NamedTuple):
     """Ordinary text in a model's tokens, to calibrate a compressed cache on."""
@@ -97,11 +99,12 @@ class CpuBackend:
         return moments
 
     def repack(self) -> None:
-        """Without this, the first step reads the weights from the file, and they are repacked beside the next ones."""
+        """Without this, the first step reads the weights from the file, and they are repacked between the next ones."""
         self._weights.start_repacking()
         self._weights.wait()
 
     def run(self, batch: Batch) -> Floats:
+        self._weights.wait(_REPACKING_TURN)
         self._stepper.run(batch)
         self._weights.start_repacking()
         return self._logits[: len(batch.logit_rows)]

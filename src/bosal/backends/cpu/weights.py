@@ -1,7 +1,7 @@
 """Puts each matrix where kernels read it: repacked in memory or, if the model does not fit, left in the file."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import numpy as np
@@ -82,9 +82,12 @@ class Weights:
         kernel.bind(matrix=self[matrix].record, start=start, stop=stop)()
         matrix.tensor.release()
 
-    def wait(self) -> None:
-        for job in self._jobs:
-            job.result()
+    def wait(self, seconds: float | None = None) -> None:
+        if self._jobs:
+            done, unfinished = wait(self._jobs, seconds)
+            self._jobs = list(unfinished)
+            for job in done:
+                job.result()
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
