@@ -25,7 +25,7 @@ FAULTS = {
     "byte_sum": SaturatingSum,
     "spread": lambda self, words, index: Target.spread(self, words, index % 4),
     "lookup": lambda self, table, indices: Target.lookup(self, table, indices & 0x07070707),
-    "gather": lambda self, entries, indices: Target.gather(self, entries, indices & 0x003F003F),
+    "gather": lambda self, entries, indices: Target.gather(self, entries, [indices[0] & 0x003F003F]),
     "permute": lambda self, vector, indices: Target.permute(self, vector, indices & 3),
     "widen_half": lambda self, half: Target.widen_half(self, (half.view(U16) & 0xFFFE).view(F16)),
     "narrow_half": lambda self, value: Target.narrow_half(self, (value.view(U32) & ~0x1FFF).view(F32)),

@@ -45,7 +45,7 @@ def _results(given: Pointer) -> Iterator[Value]:
     yield halves.to(F32)
     yield (bits.view(I32).to(F32) * abs(halves.to(F32)) * 2.0**-24).to(F16).view(U16).to(U32)
     yield target.lookup([37 * entry % 256 for entry in range(16)], bits & 0x0F0F0F0F)
-    yield target.gather(np.arange(128, dtype=np.uint16) * 509, bits & 0x007F007F)
+    yield from target.gather(np.arange(128, dtype=np.uint16) * 509, [bits & 0x007F007F])
     yield target.permute(given.load(0, 8), given.load(8, 8).view(I32) & 7)
     yield from _product(vectors, given, (bits & 0xBBFF).to(U16).view(F16).to(F32))
 

@@ -77,12 +77,15 @@ class Target:
             choices = [select(odd, high, low) for low, high in zip(choices[::2], choices[1::2], strict=True)]
         return choices[0].view(indices.type.scalar)
 
-    def gather(self, entries: NDArray[np.uint16], indices: Value) -> Value:
-        """Replaces each 16 bits by that entry. The number of entries is a power of two, from 64 on."""
-        stored, result = table(entries), constant(0, indices.view(U16).type)
-        for lane in range(result.type.lanes):
-            result = result.replace(lane, stored[indices.view(U64)[lane // 4] >> lane % 4 * 16 & 0xFFFF])
-        return result.view(indices.type.scalar)
+    def gather(self, entries: NDArray[np.uint16], indices: Sequence[Value]) -> list[Value]:
+        """Replaces each 16 bits of each vector by that entry. The number of entries is a power of two, from 64 on."""
+        stored, results = table(entries), []
+        for vector in indices:
+            result = constant(0, vector.view(U16).type)
+            for lane in range(result.type.lanes):
+                result = result.replace(lane, stored[vector.view(U64)[lane // 4] >> lane % 4 * 16 & 0xFFFF])
+            results.append(result.view(U32))
+        return results
 
     def permute(self, vector: Value, indices: Value) -> Value:
         """The lanes at `indices`, of a vector of eight 32-bit lanes."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from bosal.jit.emitter import active, builder
 from bosal.jit.memory import table
 from bosal.jit.targets.portable import ByteSum, HardwareHalves
-from bosal.jit.types import I8, I16, I32, U8, U16
+from bosal.jit.types import I8, I16, I32, U8, U16, U32
 from bosal.jit.values import Value, constant, intrinsic, select
 
 
@@ -91,15 +91,16 @@ class Avx512(Avx2):
     byte_sum = QuadSum
     shuffle = "x86.avx512.pshuf.b.512"
 
-    def gather(self, entries: NDArray[np.uint16], indices: Value) -> Value:
-        """Each permutation looks among 64 entries, which is far quicker than the gather instruction."""
-        halves, stored = indices.view(U16), table(entries).vectors(32)
+    def gather(self, entries: NDArray[np.uint16], indices: Sequence[Value]) -> list[Value]:
+        """Each permutation looks among 64 entries, which is quicker than the gather instruction."""
+        vectors, stored = [each.view(U16) for each in indices], table(entries).vectors(32)
 
-        def among(first: int, count: int) -> Value:
+        def among(first: int, count: int) -> list[Value]:
             if count == 64:
-                low, high = stored[first // 32], stored[first // 32 + 1]
-                return intrinsic("x86.avx512.vpermi2var.hi.512", halves.type, low, halves, high)
+                low, high = (_pin(stored[first // 32 + half]) for half in range(2))  # loaded once for all the vectors
+                return [intrinsic("x86.avx512.vpermi2var.hi.512", each.type, low, each, high) for each in vectors]
             half = count // 2
-            return select((halves & half).equals(0), among(first, half), among(first + half, half))
+            found = zip(vectors, among(first, half), among(first + half, half), strict=True)
+            return [select((each & half).equals(0), lower, upper) for each, lower, upper in found]
 
-        return among(0, len(entries)).view(indices.type.scalar)
+        return [each.view(U32) for each in among(0, len(entries))]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from bosal.backends.cpu.formats.base import NIBBLES, PAIRS, Block, CodeFormat, add_where_set, real
+from bosal.backends.cpu.formats.base import LOW_BITS, NIBBLES, PAIRS, WORDS, Block, CodeFormat, add_where_set, real
 from bosal.jit.emitter import current_target
 from bosal.jit.types import F16, F32, U16
 from bosal.jit.values import Value
 
-# For each 8 weights of a part: their code book indices, and a bit for each weight that negates or shifts it.
+# For each 8 weights of a part: their code book indices, and a bit for each that negates it, or all bits to shift them.
 Entries = Callable[[Block, Value, int], tuple[list[Value], Value]]
 
 
@@ -35,24 +35,25 @@ def _format(
         book = (nibbles << [0, 8, 4, 12]).sum(axis=1).astype(np.uint16)
         levels = np.resize(levels, 8)
         # IQ1 adds or takes away an eighth, so its codes count eighths. The others set the sign.
-        plain, marked = (8 * levels + 1, 8 * levels - 1) if name.startswith("IQ1") else (levels, -levels)
+        shifts = name.startswith("IQ1")
+        plain, marked = (8 * levels + 1, 8 * levels - 1) if shifts else (levels, -levels)
         by_nibble = [zero + int(level) for level in (*plain, *marked)]
-        for first in (0, 2):
-            eighths = [entries(block, part, eighth) for eighth in (first, first + 1)]
-            words = _words(book, [index for indices, _ in eighths for index in indices])
-            for (_, marks), half in itertools.product(eighths, range(2)):
-                yield current_target().lookup(by_nibble, add_where_set(next(words), 8, marks, 4 * half))
+        eighths = [entries(block, part, eighth) for eighth in range(4)]
+        words = _words(book, [index for indices, _ in eighths for index in indices])
+        for word, ((_, marks), half) in zip(words, itertools.product(eighths, range(2)), strict=True):
+            word = word | marks & 8 * LOW_BITS if shifts else add_where_set(word, 8, marks, 4 * half)
+            yield current_target().lookup(by_nibble, word)
 
     return CodeFormat(name, fields, 256, codes, scales, largest=2 * zero, zero=zero, span=span, unpack_from=12)
 
 
 def _words(book: NDArray[np.uint16], indices: list[Value]) -> Iterator[Value]:
-    """The four words of ranks that two or four entries hold."""
-    for first, second in zip(indices[::2], indices[1::2], strict=True):
-        both = current_target().gather(book, first | second << 16)
+    """The words of ranks that a part's four or eight entries hold."""
+    pairs = [first | second << 16 for first, second in zip(indices[::2], indices[1::2], strict=True)]
+    for both in current_target().gather(book, pairs):
         for entry in (both & 0xFFFF, both >> 16):
             spread = entry | entry << 12
-            yield from (spread & NIBBLES,) if len(indices) == 4 else (spread & PAIRS, spread >> 2 & PAIRS)
+            yield from (spread & NIBBLES,) if len(indices) == WORDS else (spread & PAIRS, spread >> 2 & PAIRS)
 
 
 def _with_parity(signs: Value) -> Value:
