@@ -5,9 +5,10 @@ import pytest
 
 import bosal
 from bosal.export.header import HEADER, OPTIONS
+from bosal.export.native import choose_target
 from bosal.export.runtime.posix.processor import AARCH64_FEATURES, X86_FEATURES
 from bosal.frontends.cli import main
-from bosal.jit.targets import TARGETS
+from bosal.jit.targets import TARGETS, default_target
 from tests.support.models import write_model
 
 
@@ -20,7 +21,7 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-def test_export_replaces_only_its_own_files_and_repeats_itself(path, tmp_path, capsys):
+def test_export_replaces_only_its_own_files_and_repeats_itself(path, tmp_path, capsys, monkeypatch):
     out, command = tmp_path / "模型", ["export", str(path), "--out", str(tmp_path / "模型"), "--cpu", "neon", "--json"]
     out.mkdir()
     (out / "weights.bin").write_text("someone else's")
@@ -34,7 +35,21 @@ def test_export_replaces_only_its_own_files_and_repeats_itself(path, tmp_path, c
     assert first["bosal.o"][:4] == b"\x7fELF" and first["bosal.o"][18] == 183  # AArch64
     assert first["notes.txt"] == b"mine"
     assert len(first["weights.bin"]) < 1.3 * path.stat().st_size  # a tied embedding is stored once
-    assert main(command) == 0 and contents(out) == first
+    monkeypatch.chdir(out)
+    assert main(["export", str(path), "--cpu", "aarch64"]) == 0 and contents(out) == first
+
+
+@pytest.mark.parametrize(
+    ("cpu", "name"), [("ARM64", "neon"), ("x86_64", "avx2"), ("x86-64", "avx2"), ("avx512_vnni", "avx512-vnni")]
+)
+def test_architectures_have_their_usual_names(cpu, name):
+    assert choose_target(cpu).name == name
+    assert choose_target("native").name == default_target().name
+
+
+def test_a_file_is_no_folder(path):
+    with pytest.raises(bosal.InvalidRequest, match="is a file"):
+        bosal.export_model(path, path)
 
 
 @pytest.mark.parametrize(

@@ -63,12 +63,12 @@ def test_example_answers_on_aarch64(tmp_path):
         process.kill()
     assert start == b"The capital of France is Paris"
     refused = run(tmp_path, "Hi", under=(*ARM, "-cpu", "cortex-a53"))
-    assert refused.returncode == 1 and "lacks dotprod" in refused.stderr
+    assert refused.returncode == 1 and re.search("lacks dotprod,.* --cpu neon[.]", refused.stderr)
 
 
 def test_aarch64_gives_the_tokens_of_its_twin(tmp_path, monkeypatch):
     monkeypatch.setattr("bosal.backends.cpu.backend.default_target", lambda: twin(Neon()))
-    path, turns = write_model(tmp_path / "tiny.gguf", "gemma3", "Q4_0", context=1024), ("Hi", "the rain " * 40)
+    path, turns = write_model(tmp_path / "tiny.gguf", "gemma3", "Q4_0", context=1024), ("Zoë 龘🦉", "the rain " * 40)
     build(path, tmp_path, "aarch64-linux-gnu-gcc", cpu="neon", kv="turbo4")
     with bosal.load(path, kv="turbo4", threads=1) as model:
         session = model.session()
@@ -78,14 +78,18 @@ def test_aarch64_gives_the_tokens_of_its_twin(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cpu", "emulated", "lacking"),
-    [("avx512-vnni", "Haswell", "avx512f"), ("avx2", "core2duo", "avx2"), ("portable", "core2duo", None)],
+    ("cpu", "emulated", "message"),
+    [
+        ("avx512-vnni", "Haswell", "lacks avx512f,.* --cpu avx2. Valgrind"),
+        ("avx2", "core2duo", "lacks avx2,.* --cpu portable"),
+        ("portable", "core2duo", None),
+    ],
 )
-def test_older_cpu_gives_a_message_or_an_answer(cpu, emulated, lacking, tmp_path):
+def test_older_cpu_gives_a_message_or_an_answer(cpu, emulated, message, tmp_path):
     build(write_model(tmp_path / "tiny.gguf", type="Q8_0", context=64), tmp_path, cpu=cpu)
     result = run(tmp_path, "Hi", under=("qemu-x86_64", "-cpu", emulated))
-    if lacking:
-        assert result.returncode == 1 and f"lacks {lacking}," in result.stderr
+    if message:
+        assert result.returncode == 1 and re.search(message, result.stderr)
     else:
         assert result.returncode == 0 and result.stdout == run(tmp_path, "Hi").stdout != "\n"
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import random
 import re
 import time
@@ -94,13 +95,20 @@ def test_null_arguments_are_errors(library, new_chat):
         ("save_memory", [None, None, 0], 0),
         ("restore_memory", [chat, None, 100], invalid),
     ]:
-        library.load(b"")  # another failure
+        library.restore(chat, b"")  # another failure
         assert getattr(library, name)(*arguments) == result
         assert library.failure()[0] == "invalid_argument" and "NULL" in library.failure()[1]
     library.free(None)
     library.chat_free(None)
     assert library.finish_reason(None) == library.prompt_tokens(None) == 0
     assert not library.reply_tokens(None, None)
+
+
+def test_the_first_failure_is_reported_by_the_calls_that_get_its_null(library, loaded):
+    assert library.ask(library.chat_new(library.load(b"missing.bin"), None), b"Hi") is None
+    assert library.failure()[0] == "system_error" and "missing.bin: No such file" in library.failure()[1]
+    assert library.begin(library.chat(loaded, top_p=2), b"Hi", 2) == STATUS["invalid_argument"]
+    assert "option top_p" in library.failure()[1]
 
 
 @pytest.mark.parametrize(
@@ -216,6 +224,17 @@ def test_failed_save_leaves_no_file(library, new_chat, tmp_path):
         assert library.save(new_chat(), bytes(tmp_path / name)) == STATUS["system_error"]
         assert name in library.failure()[1]
     assert [path.name for path in tmp_path.rglob("*")] == ["folder"]
+
+
+def test_saving_keeps_a_link_and_spares_a_special_file(library, new_chat, tmp_path):
+    chat, (link, real, pipe) = new_chat(), (tmp_path / name for name in ("link", "real", "pipe"))
+    real.write_text("old")
+    link.symlink_to("real")
+    assert library.save(chat, bytes(link)) == 0
+    assert link.is_symlink() and real.read_bytes() == library.saved(chat)
+    os.mkfifo(pipe)
+    assert library.save(chat, bytes(pipe)) == STATUS["system_error"]
+    assert pipe.is_fifo() and "not a regular file" in library.failure()[1]
 
 
 def test_idle_threads_sleep_and_freeing_returns_everything(library):

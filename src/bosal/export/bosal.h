@@ -52,7 +52,8 @@ typedef struct bosal_options {
     int32_t threads;         /* 0 is the physical cores that the process may use */
 } bosal_options;
 
-/* This thread's last failure. The message lasts until its next one. */
+/* This thread's last failure. The message lasts until its next one. A call that is given the NULL of a failed
+ * bosal_load or bosal_chat_new fails with that same cause, so it is enough to check the last of the three. */
 const char *bosal_error(void);
 bosal_status bosal_error_status(void);
 
@@ -70,7 +71,8 @@ bosal_chat *bosal_chat_new(bosal_model *model, const bosal_options *options);
 /* Adds a turn, and returns the reply, which you free(). A turn that fails leaves the conversation as it was. */
 char *bosal_ask(bosal_chat *chat, const char *text);
 
-/* Gets each piece of a reply: whole characters, followed by a NUL. It returns 0 to go on, or else stops the reply. */
+/* Gets each piece of a reply: whole characters, followed by a NUL. It returns 0 to go on, or else stops the reply.
+ * It must not free the chat. */
 typedef int (*bosal_callback)(const char *piece, size_t size, void *user);
 bosal_status bosal_stream(bosal_chat *chat, const char *text, bosal_callback callback, void *user);
 

@@ -27,6 +27,8 @@ def _is_replaceable(old: Path, new: Path) -> bool:
 def staging(folder: Path, force: bool, written: list[Path]) -> Iterator[Path]:
     """Yields an empty folder to write files in. They then replace those in `folder`, and are listed in `written`."""
     with writing_to(folder):
+        if folder.exists() and not folder.is_dir():
+            raise InvalidRequest(f"{folder} is a file, and an export is several. Name a folder for them.")
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=folder) as name:
             yield Path(name)

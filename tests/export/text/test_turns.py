@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from bosal.errors import InvalidModel, InvalidRequest
+from bosal.errors import InvalidModel
 from bosal.export.text import kernels
 from tests.export.text.kit import PLAIN_TEMPLATE, Exported, random_text
 from tests.text.chat.kit import CHATML
@@ -67,8 +67,13 @@ def test_a_template_that_is_not_fixed_pieces_is_refused(content):
 
 
 def test_a_model_without_a_template_is_refused():
-    with pytest.raises(InvalidRequest, match="no chat template"):
+    with pytest.raises(InvalidModel, match="no chat template, and an export is a chat"):
         Exported(byte_level(), "")
+
+
+def test_template_for_a_single_message_is_refused():
+    with pytest.raises(InvalidModel, match="leaves out a message when there are several turns"):
+        Exported(byte_level(), "{{ messages[-1].content }}")
 
 
 def test_a_tokenizer_that_differs_is_refused(monkeypatch):

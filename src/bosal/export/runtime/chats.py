@@ -5,13 +5,13 @@ from typing import Annotated, Any
 from bosal.backends.cpu.kernels.step import BATCH_ARRAYS
 from bosal.export.header import OPTIONS
 from bosal.export.image import Base
-from bosal.export.runtime.errors import OK, attempt, refuse, require
+from bosal.export.runtime.errors import OK, attempt, refuse, refuse_null, require
 from bosal.export.runtime.models import free_model
 from bosal.export.runtime.state import BLOCKS, CHAT, MODEL, Chat, Model, Runtime
 from bosal.export.runtime.system import BLOCK, contents, discard, reserve
 from bosal.jit.control import loop, loop_while, when
 from bosal.jit.kernel import Int
-from bosal.jit.linking import CInt, copy, function, is_null, kernel_address, leave
+from bosal.jit.linking import CInt, copy, function, is_null, kernel_address
 from bosal.jit.maths import ceil_div, minimum
 from bosal.jit.memory import Pointer, local_array
 from bosal.jit.types import I32, I64, U16
@@ -102,7 +102,7 @@ def _prepare(runtime: Runtime, *, chat: Chat, options: Annotated[Pointer, OPTION
 
 @function
 def _allocate_chat(runtime: Runtime, *, model: Model, own: Annotated[Pointer, BLOCK]) -> CInt:
-    refuse(is_null(model), "invalid_argument", "The model is NULL. See whether loading it failed.")
+    refuse_null(model, "model")
     attempt(reserve(runtime.system, block=own, size=CHAT.itemsize))
     return OK
 
@@ -115,9 +115,10 @@ def new_chat(runtime: Runtime, *, model: Model, options: Annotated[Pointer, OPTI
     copy(chat.field("own"), own, BLOCK.itemsize)
     chat["model"] = model.address
     model.field("users").atomic("add", 1)
-    with when(_prepare(runtime, chat=chat, options=options).differs(OK)):
+    status = _prepare(runtime, chat=chat, options=options)
+    with when(status.differs(OK)):
         free_chat(runtime, chat=chat)
-        leave()
+    require(status)
     return chat
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from bosal.export.header import STATUS
 from bosal.jit.control import loop_while, when
 from bosal.jit.kernel import Int
-from bosal.jit.linking import CInt, Text, function, leave, thread_variable
+from bosal.jit.linking import CInt, Text, function, is_null, leave, thread_variable
 from bosal.jit.memory import Pointer, Variable, local_array
 from bosal.jit.types import I32, U8
 from bosal.jit.values import Value, constant
@@ -13,7 +13,8 @@ from bosal.jit.values import Value, constant
 OK = constant(STATUS["ok"], I32)
 
 _LONGEST_PART = 500  # so that a long path leaves room for the rest of its message
-_ERROR = np.dtype([("status", "i4"), ("length", "i4"), ("message", "u1", 2 * _LONGEST_PART + 1)])
+# `gave_null` is set if the failure left its caller with NULL for a model or a chat.
+_ERROR = np.dtype([("status", "i4"), ("length", "i4"), ("gave_null", "i4"), ("message", "u1", 2 * _LONGEST_PART + 1)])
 
 Part = str | Pointer | Value  # text, a C string, or a count
 
@@ -34,7 +35,7 @@ def error_status() -> CInt:
 
 @function
 def _start(*, status: CInt) -> None:
-    _error()["status"], _error()["length"] = status, 0
+    _error()["status"], _error()["length"], _error()["gave_null"] = status, 0, 0
 
 
 @function
@@ -79,6 +80,15 @@ def attempt(status: Value) -> None:
 
 
 def require(status: Value) -> None:
-    """Leaves a function that gives a pointer, with null, if the status is a failure."""
+    """Leaves a function that makes a model or a chat, with null, if the status is a failure."""
     with when(status.differs(OK)):
+        _error()["gave_null"] = 1
         leave()
+
+
+def refuse_null(handle: Pointer, name: str) -> None:
+    """The failure that gave the null stands, so a program that checks only its last call still learns the cause."""
+    with when(is_null(handle)):
+        with when(_error()["gave_null"].differs(0)):
+            leave(_error()["status"])
+        leave(report("invalid_argument", f"The {name} is NULL. See whether making it failed."))

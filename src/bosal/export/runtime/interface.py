@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from bosal.export.header import FINISH
 from bosal.export.runtime import chats, contexts, errors, models, turns
-from bosal.export.runtime.errors import OK, refuse
+from bosal.export.runtime.errors import OK, refuse, refuse_null
 from bosal.export.runtime.state import Chat, Runtime
 from bosal.jit.control import when
 from bosal.jit.kernel import IntArray
@@ -17,7 +17,7 @@ from bosal.jit.values import Index
 
 @function
 def _claim(*, chat: Chat) -> CInt:
-    refuse(is_null(chat), "invalid_argument", "The chat is NULL. See whether making it failed.")
+    refuse_null(chat, "chat")
     taken = chat.field("busy").atomic("xchg", 1).differs(0)
     refuse(taken, "busy", "Another call is using the chat. Wait for it, or give each thread a chat of its own.")
     return OK

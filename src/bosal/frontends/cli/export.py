@@ -4,19 +4,19 @@ import argparse
 
 from bosal.export.build import ExportOptions
 from bosal.export.models import export_model
+from bosal.export.native import CPUS
 from bosal.frontends.cli.console import add_json_option, note, report, table
 from bosal.frontends.cli.options import add_fields, add_model_argument, given_fields
-from bosal.jit.targets import TARGETS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
     parser.add_argument("--target", choices=("c", "wasm"), default="c", help="Default: %(default)s.")
-    parser.add_argument("--out", metavar="FOLDER", required=True, help="The folder to write the files in.")
+    parser.add_argument("--out", metavar="FOLDER", default=".", help="Where the files go. Default: the working folder.")
     parser.add_argument(
         "--cpu",
-        choices=[target.name for target in TARGETS],
-        help="The instruction set for C; neon and neon-dotprod are AArch64. Default: the fastest of this machine.",
+        metavar="NAME",
+        help=f"The instruction set for C: {', '.join(CPUS)}. Default: native, the fastest of this machine.",
     )
     parser.add_argument("--force", action="store_true", help="Replace files that are not from an earlier export.")
     add_fields(parser, "model", ExportOptions, ())

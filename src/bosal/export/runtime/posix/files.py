@@ -97,9 +97,8 @@ def _write_context(runtime: Runtime, *, chat: Chat, descriptor: CInt) -> CInt:
 
 
 @function
-def _save(runtime: Runtime, *, chat: Chat, path: Text) -> CInt:
+def _replace(runtime: Runtime, *, chat: Chat, path: Text) -> CInt:
     """Writes a draft beside the file, and renames it."""
-    refuse(is_null(path), "invalid_argument", "The path is NULL.")
     name, length = local_array(BLOCK, 1), libc.strlen(path)
     attempt(reserve(runtime.system, block=name, size=length + len(_DRAFT) + 1))
     draft = contents(name)
@@ -121,6 +120,17 @@ def _save(runtime: Runtime, *, chat: Chat, path: Text) -> CInt:
             libc.unlink(draft)
     discard(runtime.system, block=name)
     return status.value
+
+
+@function
+def _save(runtime: Runtime, *, chat: Chat, path: Text) -> CInt:
+    """A rename would replace a link or a device itself."""
+    refuse(is_null(path), "invalid_argument", "The path is NULL.")
+    refuse(libc.is_irregular(path), "system_error", path, " is not a regular file. Choose another name.")
+    real = libc.realpath(path, None)
+    status: CInt = _replace(runtime, chat=chat, path=select(is_null(real), path.address, real.address))
+    libc.free(real)
+    return status
 
 
 @function

@@ -2,12 +2,14 @@
 
 from typing import Annotated
 
+import numpy as np
+
 from bosal.backends.cpu.memory import HUGE_PAGE
 from bosal.jit.control import when
 from bosal.jit.kernel import Int
 from bosal.jit.linking import CFunction, CInt, Size, Text
 from bosal.jit.maths import ceil_div
-from bosal.jit.memory import Pointer
+from bosal.jit.memory import Pointer, local_array
 from bosal.jit.types import I32, U8
 from bosal.jit.values import Index, Value, select
 
@@ -17,6 +19,8 @@ NON_BLOCKING, CLOSE_ON_EXEC = 0o4000, 0o2000000
 FROM_END, INTERRUPTED, ONLINE_PROCESSORS, HARDWARE_CAPABILITIES = 2, 4, 84, 16
 SEMAPHORE_BYTES = 32
 _ADVISE_HUGE_PAGES = 14
+_WORKING_FOLDER, _ASK_TYPE, _TYPE_BITS, _REGULAR = -100, 1, 0o170000, 0o100000
+_STATX = np.dtype({"names": ["mode"], "formats": ["u2"], "offsets": [28], "itemsize": 256})
 
 calloc = CFunction("calloc", Text, Size, Size)
 free = CFunction("free", None, Text)
@@ -32,6 +36,7 @@ fsync = CFunction("fsync", CInt, CInt)
 close = CFunction("close", CInt, CInt)
 rename = CFunction("rename", CInt, Text, Text)
 unlink = CFunction("unlink", CInt, Text)
+realpath = CFunction("realpath", Text, Text, Text)
 fopen = CFunction("fopen", Text, Text, Text)
 fscanf = CFunction("fscanf", CInt, Text, Text, ...)
 fclose = CFunction("fclose", CInt, Text)
@@ -49,6 +54,7 @@ sysconf = CFunction("sysconf", Int, CInt)
 getauxval = CFunction("getauxval", Int, Int)
 
 _errno = CFunction("__errno_location", Annotated[Pointer, I32])
+_statx = CFunction("statx", CInt, CInt, Text, CInt, CInt, Text)
 _mmap = CFunction("mmap", Text, Text, Size, CInt, CInt, CInt, Int)
 _munmap = CFunction("munmap", CInt, Text, Size)
 _madvise = CFunction("madvise", CInt, Text, Size, CInt)
@@ -57,6 +63,14 @@ _madvise = CFunction("madvise", CInt, Text, Size, CInt)
 def errno() -> Value:
     number: Value = _errno()[0]
     return number
+
+
+def is_irregular(path: Pointer) -> Value:
+    """Whether something other than a regular file is there. Unlike `stat`, `statx` has one layout everywhere."""
+    status = local_array(_STATX, 1)
+    status["mode"] = _REGULAR  # which a failure leaves
+    _statx(_WORKING_FOLDER, path, 0, _ASK_TYPE, status)
+    return (status["mode"] & _TYPE_BITS).differs(_REGULAR)
 
 
 def _whole(size: Value) -> Value:

@@ -7,7 +7,9 @@ from bosal.jit.kernel import Int
 from bosal.jit.linking import CInt, Text, assemble, function, is_null
 from bosal.jit.maths import maximum, minimum
 from bosal.jit.memory import Pointer, Variable, local_array
+from bosal.jit.targets import TARGETS
 from bosal.jit.targets.portable import Target
+from bosal.jit.targets.x86 import Avx2
 from bosal.jit.types import I64, U8, U32
 from bosal.jit.values import Value, select
 
@@ -49,10 +51,19 @@ def _has(architecture: str, feature: str) -> Value:
     return listed & (saved.value & registers).equals(registers)
 
 
+def _plainest_without(target: Target, feature: str) -> Target:
+    """Of the architecture's own instruction sets, or else the portable one."""
+    *own, portable = TARGETS
+    others = [each for each in own if each.architecture == target.architecture and feature not in each.features]
+    return others[-1] if others else portable
+
+
 @function
 def check(target: Target) -> CInt:
-    remedy = f", which code for {target} needs. Export again with a --cpu that it has."
     for feature in target.features:
+        remedy = f", which code for {target} needs. Export again with --cpu {_plainest_without(target, feature)}."
+        if target.architecture == "x86_64" and feature not in Avx2.features:
+            remedy += " Valgrind needs that too."
         refuse(~_has(target.architecture, feature), "unsupported_cpu", "This CPU lacks ", feature, remedy)
     return OK
 

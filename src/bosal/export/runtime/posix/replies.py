@@ -2,7 +2,7 @@
 
 from bosal.export.header import FINISH
 from bosal.export.runtime import turns
-from bosal.export.runtime.errors import OK, attempt, report, require
+from bosal.export.runtime.errors import OK, attempt, report
 from bosal.export.runtime.interface import claimed
 from bosal.export.runtime.posix import libc
 from bosal.export.runtime.state import Chat, Runtime
@@ -37,7 +37,8 @@ def stream(runtime: Runtime, *, chat: Chat, text: Text, callback: Text, user: Te
 @function
 def _answer(runtime: Runtime, *, chat: Chat, text: Text) -> Text:
     earlier = chat["history_size"]
-    require(_reply(runtime, chat=chat, text=text, callback=None, user=None))
+    with when(_reply(runtime, chat=chat, text=text, callback=None, user=None).differs(OK)):
+        leave()
     answer: Text = libc.calloc(chat["written"] - chat["reply_start"] + 1, 1)
     size = Variable(0)
     with when(is_null(answer)):

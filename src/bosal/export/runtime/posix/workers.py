@@ -7,11 +7,11 @@ from typing import Annotated
 import numpy as np
 
 from bosal.backends.cpu.kernels.control import Control, follow
-from bosal.export.runtime.errors import OK, attempt, refuse
+from bosal.export.runtime.errors import OK, attempt, report
 from bosal.export.runtime.posix import libc
 from bosal.export.runtime.system import Block, System, contents, discard, reserve
 from bosal.jit.control import loop, loop_while, when
-from bosal.jit.linking import CInt, Text, function, run
+from bosal.jit.linking import CInt, Text, function, leave, run
 from bosal.jit.memory import Pointer
 
 _NAP = 20  # microseconds
@@ -57,7 +57,7 @@ def start(system: System, *, crew: Block, control: Control) -> CInt:
         with when(error.differs(0)):
             worker["number"] = 0
             libc.sem_destroy(worker.field("semaphore"))
-            refuse(error.differs(0), "system_error", "Cannot start a thread: ", libc.strerror(error), ". Use fewer.")
+            leave(report("system_error", "Cannot start a thread: ", libc.strerror(error), ". Use fewer."))
     return OK
 
 
