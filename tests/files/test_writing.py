@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from filelock import lock_descriptor
 
 from bosal.files.writing import CannotWrite, atomically
 
@@ -24,12 +25,14 @@ def write(path, text, **options):
 
 def test_kills_lose_nothing_and_their_drafts_do_not_pile_up(tmp_path):
     write(path := tmp_path / "file", "old")
-    (tmp_path / ".mine.partial").write_text("not a draft")
+    others = [f".{'0' * 32}.partial", ".mine.lock", ".mine.partial"]
+    for name in others:
+        (tmp_path / name).write_text("not a draft")
     for _ in range(2):
         assert subprocess.run([sys.executable, "-c", KILLED, path], check=False).returncode == -9
-        assert (path.read_text(), len(list(tmp_path.iterdir()))) == ("old", 3)
+        assert (path.read_text(), len(list(tmp_path.iterdir()))) == ("old", 6)
     write(path, "new")
-    assert sorted(each.name for each in tmp_path.iterdir()) == [".mine.partial", "file"]
+    assert sorted(each.name for each in tmp_path.iterdir()) == [*others, "file"]
 
 
 def test_a_draft_in_use_is_left_alone(tmp_path):
@@ -37,6 +40,11 @@ def test_a_draft_in_use_is_left_alone(tmp_path):
         draft.write_text("1")
         write(tmp_path / "second", "2")
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"first": "1", "second": "2"}
+
+
+def test_a_draft_is_not_itself_locked_since_some_file_systems_then_refuse_writes(tmp_path):
+    with atomically(tmp_path / "file") as draft, draft.open("wb") as file:
+        assert lock_descriptor(file.fileno(), blocking=False)
 
 
 def test_links_and_permissions_stay(tmp_path):
