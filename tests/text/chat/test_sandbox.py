@@ -1,8 +1,11 @@
 import tracemalloc
+from itertools import count
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
-from bosal.errors import InvalidModel, InvalidRequest
+from bosal.errors import ContextExceeded, InvalidModel, InvalidRequest
 from bosal.text.chat import budget, sandbox, template
 from tests.text.chat.kit import Chat, user
 
@@ -104,6 +107,22 @@ def test_many_large_values_are_stopped_by_their_memory(body, monkeypatch):
     monkeypatch.setattr(budget, "MOST_BYTES", 40 * 2**20)
     with pytest.raises(InvalidRequest, match="more than 40 MiB of memory"):
         Chat("{% set s = '語' * 1000000 %}" + body).prepare()
+
+
+def test_memory_that_other_threads_take_is_not_held_against_a_template(monkeypatch):
+    gigabytes = count()
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda process: SimpleNamespace(rss=next(gigabytes) << 30))
+    monkeypatch.setattr(budget, "AUDIT_SECONDS", -1)
+    source = "{% for m in messages %}{% set n = namespace(text=m.content | trim) %}{{ n.text + '.' }}{% endfor %}"
+    texts = [f"{number:>5}" * 1000 for number in range(400)]
+    rendered = Chat(source).format._template.render([user(text) for text in texts])
+    assert rendered == "".join(text.strip() + "." for text in texts)
+    assert next(gigabytes) > 400
+
+
+def test_a_huge_document_exceeds_the_context_and_the_template_is_not_blamed():
+    with pytest.raises(ContextExceeded, match="32,000,001 characters"):
+        Chat("{{ messages[0].content }}").format._template.render([user("a" * 32_000_001)])
 
 
 def test_a_long_conversation_may_be_gathered_piece_by_piece():

@@ -1,7 +1,8 @@
 """What one rendering of a template may spend. A template is a program, and comes with a downloaded file.
 
 Two rules bound it. No value outweighs `MOST_CHARACTERS`, so no single step takes long or much memory. And between
-steps, the time and the memory that it has taken are checked.
+steps, the time and the memory that it has taken are checked. Other threads take memory too, so the process's growth
+counts only against a template that has built enough to account for it.
 """
 
 import time
@@ -17,6 +18,8 @@ MOST_CHARACTERS = 32_000_000
 MOST_INTEGER_BITS = 4096
 AUDIT_SECONDS = 0.02  # an ordinary rendering ends before its first audit
 ITEM_WEIGHT = 8
+STEP_WEIGHT = 24  # of the objects that any step may leave behind
+BYTES_PER_WEIGHT = 4  # as in the widest characters
 NESTING_SHARE = 64  # each level of nesting adds this part to a weight, which so bounds the depth too
 MOST_OPAQUE = 16  # how many objects of unknown weight, such as namespaces and generators, one value may hold
 
@@ -44,6 +47,7 @@ class Budget:
         self._deadline = time.thread_time() + MOST_SECONDS
         self._next_audit = time.monotonic() + AUDIT_SECONDS
         self._least_memory: int | None = None
+        self._built = 0  # the weight of all results, whether or not they are still held
         self._weights: dict[int, tuple[object, int]] = {}  # holding each value keeps its id from being reused
 
     def __enter__(self) -> None:
@@ -52,17 +56,17 @@ class Budget:
     def __exit__(self, *exception: object) -> None:
         _budget.reset(self._token)
 
-    def pause(self) -> None:
+    def pause(self, built: int = 0) -> None:
         """Stands between two steps."""
+        self._built += built + STEP_WEIGHT
         if time.monotonic() > self._next_audit:
             self._audit()
 
     def keep(self, value: Value) -> Value:
         """Ends a step that builds a value."""
-        if time.monotonic() > self._next_audit:
-            self._audit()
         if (size := len(value) if isinstance(value, str) else self.weigh(value)) > MOST_CHARACTERS:
             check_size(size)  # this runs for every step, so it saves itself two calls
+        self.pause(size if isinstance(value, (str, list, tuple, dict)) else 0)
         return value
 
     def each(self, items: Iterable[Value]) -> Iterator[Value]:
@@ -115,7 +119,7 @@ class Budget:
             raise LimitExceeded(f"it runs for more than {MOST_SECONDS:g} seconds")
         memory = psutil.Process().memory_info().rss
         self._least_memory = min(memory, self._least_memory or memory)
-        if memory - self._least_memory > MOST_BYTES:
+        if min(memory - self._least_memory, self._built * BYTES_PER_WEIGHT) > MOST_BYTES:
             raise LimitExceeded(f"it takes more than {MOST_BYTES >> 20} MiB of memory")
         if memory - self._least_memory > MOST_BYTES // 2:
             self._weights.clear()  # they may hold values that the template has dropped

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from datetime import datetime
 from typing import Any, ClassVar
 
@@ -60,7 +60,7 @@ def joined(pieces: Iterable[str]) -> str:
 
 def sliced(part: Any) -> Any:
     """A part weighs no more than the whole."""
-    current().pause()
+    current().pause(len(part) if isinstance(part, Sized) else 0)
     return part
 
 

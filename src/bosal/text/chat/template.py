@@ -5,9 +5,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from bosal.errors import InvalidModel, InvalidRequest
+from bosal.errors import ContextExceeded, InvalidModel, InvalidRequest
 from bosal.text.chat import sandbox
-from bosal.text.chat.budget import Budget, LimitExceeded
+from bosal.text.chat.budget import MOST_CHARACTERS, Budget, LimitExceeded
 from bosal.text.chat.controls import Controls, unmarked
 from bosal.text.chat.messages import Message
 from bosal.text.chat.refusals import WITHOUT_TEMPLATE, TemplateRefusal
@@ -38,6 +38,10 @@ class Template:
         self, messages: Sequence[Message], tools: Sequence[dict[str, Any]] = (), reasoning: bool | None = None
     ) -> str:
         """The prompt for the assistant's next turn, as marked text."""
+        if (size := sum(len(message.get("content") or "") for message in messages)) > MOST_CHARACTERS:
+            raise ContextExceeded(
+                f"The conversation has {size:,} characters, and a prompt may have {MOST_CHARACTERS:,}. Shorten it."
+            )
         switches = {} if reasoning is None else dict.fromkeys(SWITCHES, reasoning)
         try:
             with Budget():
