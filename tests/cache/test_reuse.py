@@ -44,7 +44,19 @@ def test_a_shared_prefix_outlasts_a_crowd_of_requests_with_few_slots(slots):
     for sequence in crowd:
         sequence.checkpoint_at.add(325)
     run_together(engine, *crowd)
-    assert [sequence.cached_tokens for sequence in crowd] == [0] + [300] * 29
+    assert [sequence.cached_tokens for sequence in crowd[3:]] == [300] * 27
+
+
+def test_chats_that_take_turns_need_two_slots_each():
+    engine = checked_engine(HashingBackend("hybrid"), slots=12, pages=100, idle_pages=100)
+    histories = [[100 + chat] for chat in range(6)]
+    for turn in range(4):
+        for history in histories:
+            sequence = Greedy(prompt := [*history, *TEXT[:40]], 3)
+            sequence.checkpoint_at.add(len(prompt) - 16)
+            (reply,) = run_together(engine, sequence)
+            assert sequence.cached_tokens == (len(history) - 1 if turn else 0)
+            history += [*TEXT[:40], *reply]
 
 
 def test_the_longest_match_is_found_among_a_crowd_of_short_prompts():

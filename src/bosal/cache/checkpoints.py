@@ -1,6 +1,6 @@
 """State slots, and copies of them from which a sequence can resume."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 
 from bosal.cache.pool import Pool
 from bosal.cache.prefix import Page
@@ -13,15 +13,16 @@ Prefix = tuple[int, Page, tuple[int, ...]]
 class Checkpoints:
     """Slots that no sequence needs hold checkpoints, and the least recently used gives way first.
 
-    Every request leaves checkpoints that may never serve. So that those do not flush out a shared prefix, the few that
-    served last give way only when no other is left.
+    Most serve never, or once: a chat's next turn leaves later ones. So a first serving does not count as a use. One
+    that serves again is a shared prefix, and the latest few of those give way only when no other is left.
     """
 
     def __init__(self, root: Page, slots: int) -> None:
         self.root = root
         self.slots = Pool(slots)
         self.saved: OrderedDict[Prefix, int] = OrderedDict()
-        self._served: OrderedDict[Prefix, None] = OrderedDict()
+        self._served_once: deque[Prefix] = deque(maxlen=slots)  # outlasts eviction, as a shared prefix is saved again
+        self._shared: OrderedDict[Prefix, None] = OrderedDict()
 
     @property
     def available(self) -> bool:
@@ -43,17 +44,22 @@ class Checkpoints:
 
     def serve(self, prefix: Prefix) -> int | None:
         """As `find`, for a sequence that resumes from it."""
-        if (slot := self.find(prefix)) is not None:
-            self._served[prefix] = None
-            self._served.move_to_end(prefix)
-            if len(self._served) > -(-self.slots.size // 4):
-                self._served.popitem(last=False)
-        return slot
+        if prefix not in self.saved:
+            return None
+        if prefix in self._shared or prefix in self._served_once:
+            self.saved.move_to_end(prefix)
+            self._shared[prefix] = None
+            self._shared.move_to_end(prefix)
+            if len(self._shared) > -(-self.slots.size // 4):
+                self._shared.popitem(last=False)
+        else:
+            self._served_once.append(prefix)
+        return self.saved[prefix]
 
     def take_slot(self) -> int:
         if self.slots.free:
             return self.slots.take()
-        return self.saved.pop(min(self.saved, key=self._served.__contains__))
+        return self.saved.pop(min(self.saved, key=self._shared.__contains__))
 
     def forget(self, page: Page) -> None:
         for prefix in [prefix for prefix in self.saved if prefix[1] is page]:
