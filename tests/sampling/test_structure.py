@@ -200,3 +200,12 @@ def test_public_schemas_accept_nothing_invalid():
             jsonschema.validate(sampler.parsed(output), schema)
     print(f"{compiled} of {len(files)} schemas compile, and {finished} outputs finish")
     assert compiled >= 0.75 * len(files) and finished >= compiled / 2
+
+
+def test_objects_nest_as_deep_as_llguidance_reads():
+    schema = {"enum": [1]}
+    for _ in range(61):
+        schema = {"type": "object", "properties": {"a": schema}, "required": ["a"]}
+    assert accepts('{"a":' * 61 + "1" + "}" * 61, json_schema=schema)
+    with pytest.raises(InvalidRequest, match="more than 122 levels"):
+        create(json_schema={"properties": {"a": schema}})

@@ -12,7 +12,7 @@ from bosal.sampling.structure.idioms import restated
 
 Schema = dict[str, Any] | type[BaseModel]
 
-MAX_DEPTH = 100  # in levels of JSON, of which llguidance reads 128
+MAX_DEPTH = 122  # in levels of JSON: llguidance reads 128, with those around the schema and in its last keywords
 # Between two parts of the JSON there is at most a space, or a new line with its indent: no model can get stuck there.
 STYLE = {"whitespace_pattern": r" |\n[ \t]{0,32}"}
 

@@ -64,8 +64,7 @@ class Budget:
 
     def keep(self, value: Value) -> Value:
         """Ends a step that builds a value."""
-        if (size := len(value) if isinstance(value, str) else self.weigh(value)) > MOST_CHARACTERS:
-            check_size(size)  # this runs for every step, so it saves itself two calls
+        check_size(size := self.weigh(value))
         self.pause(size if isinstance(value, (str, list, tuple, dict)) else 0)
         return value
 
