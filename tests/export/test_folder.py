@@ -4,6 +4,7 @@ import re
 import pytest
 
 import bosal
+from bosal.export.folder import staging
 from bosal.export.header import HEADER, OPTIONS
 from bosal.export.native import choose_target
 from bosal.export.runtime.posix.processor import AARCH64_FEATURES, X86_FEATURES
@@ -45,6 +46,14 @@ def test_export_replaces_only_its_own_files_and_repeats_itself(path, tmp_path, c
 def test_architectures_have_their_usual_names(cpu, name):
     assert choose_target(cpu).name == name
     assert choose_target("native").name == default_target().name
+
+
+@pytest.mark.parametrize("name", ["bosal.h", "bosal.o", "bosal.js", "index.html"])
+def test_a_name_alone_does_not_make_a_file_an_exports(name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(bosal.InvalidRequest, match="--force"), staging(tmp_path, False, []) as drafts:
+        (drafts / name).write_text("new")
+    assert contents(tmp_path) == {name: b"mine"}
 
 
 def test_a_file_is_no_folder(path):

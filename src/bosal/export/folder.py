@@ -11,6 +11,7 @@ from bosal.export.formats import WEIGHTS_MAGIC
 from bosal.files.writing import writing_to
 
 WEIGHTS = "weights.bin"
+_GENERATED, _SYMBOL = ("bosal.h", "bosal.o", "bosal.wasm"), b"bosal_load_memory"  # each names that function
 
 
 def _is_replaceable(old: Path, new: Path) -> bool:
@@ -20,7 +21,8 @@ def _is_replaceable(old: Path, new: Path) -> bool:
     if old.name == WEIGHTS:
         with old.open("rb") as file:
             return file.read(len(WEIGHTS_MAGIC)) == WEIGHTS_MAGIC
-    return old.name.startswith("bosal.") or old.read_bytes() == new.read_bytes()
+    data = old.read_bytes()
+    return data == new.read_bytes() or (old.name in _GENERATED and _SYMBOL in data)
 
 
 @contextmanager
