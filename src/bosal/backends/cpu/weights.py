@@ -1,7 +1,9 @@
 """Puts each matrix where kernels read it: repacked in memory or, if the model does not fit, left in the file."""
 
+import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -83,11 +85,12 @@ class Weights:
         matrix.tensor.release()
 
     def wait(self, seconds: float | None = None) -> None:
-        if self._jobs:
-            done, unfinished = wait(self._jobs, seconds)
-            self._jobs = list(unfinished)
-            for job in done:
-                job.result()
+        """Closing ends the wait with an error."""
+        began = time.monotonic()
+        with suppress(TimeoutError):
+            for job in self._jobs:
+                job.result(seconds and seconds - (time.monotonic() - began))
+            self._jobs = []
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
