@@ -115,13 +115,15 @@ class _Product:
             panels = [first_panel + panel for panel in range(together)]
             cells = itertools.product(range(together), range(tokens))
             totals = {cell: Variable(constant(0, F32.vector(lanes))) for cell in cells}
+            columns = [(self.first + panel * self.step) * lanes for panel in panels]
+            rows = [row_of(self.output, first_token + token) for token in range(tokens)]
+            for row, column in itertools.product(rows, columns) if unit.cached else ():
+                (row + column).prefetch()
             if isinstance(unit.format, FloatFormat):
                 add_floats(totals, unit, panels, [row_of(self.input, first_token + token) for token in range(tokens)])
             else:
                 inputs = [packed_row_of(self.input, first_token + token) for token in range(tokens)]
                 add_codes(totals, unit, panels, inputs, self.passes)
-            columns = [(self.first + panel * self.step) * lanes for panel in panels]
-            rows = [row_of(self.output, first_token + token) for token in range(tokens)]
             with when(self.biased):
                 for (panel, _), total in totals.items():
                     total.value += self.bias.load(columns[panel], lanes)
