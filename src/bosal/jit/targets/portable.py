@@ -1,5 +1,6 @@
 """The primitives that a target supplies, defined in plain vector arithmetic that any CPU runs."""
 
+import math
 from collections.abc import Sequence
 
 import llvmlite.binding as llvm
@@ -29,7 +30,8 @@ class ByteSum:
 
     def __init__(self, largest: int, zero: int, correction: Value) -> None:
         self.largest = largest
-        self.sum = correction if zero == MIDDLE else (correction >> MIDDLE.bit_length() - 1) * zero
+        step = math.gcd(zero, MIDDLE)
+        self.sum = (correction >> (MIDDLE // step).bit_length() - 1) * (zero // step)
 
     def add(self, codes: Value, activations: Value) -> None:
         """Each 32-bit lane of both operands holds four bytes."""
