@@ -58,7 +58,9 @@ def measure(
         for slices in zip(*(_logit_slices(each, inputs) for each in runners), strict=True):
             targets = tokens[len(figures) + 1 : len(figures) + 1 + len(slices[0])]
             columns = [-runner.samplers.score(logits, targets) for logits in slices]
-            figures += zip(*columns, *(zip(*map(_compare, *slices), strict=True) if against else ()), strict=True)
+            if against:
+                columns += list(np.transpose(list(map(_compare, *slices))))
+            figures += zip(*columns, strict=True)
             if progress:
                 progress(len(figures), total)
     return Perplexity.from_means(total, np.mean(figures, axis=0).tolist())

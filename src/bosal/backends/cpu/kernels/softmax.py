@@ -61,9 +61,8 @@ class Queries:
             if scheme.keys.delta:
                 scores = _running_sums(scores)
             self._find_largest(state, scores, first, seen)
-        with loop(
-            self.count
-        ) as member:  # apart from the loop above, so that the CPU overlaps more of their long chains
+        # In a loop of their own, the CPU overlaps more of these long chains.
+        with loop(self.count) as member:
             state = self.states + member
             weights = _weigh(state)
             if scheme.values.bits == 16:
