@@ -10,13 +10,14 @@ from bosal.models.decoder import build_plan
 from bosal.plan.batch import PAGE
 from bosal.plan.ops import Plan
 from bosal.plan.schemes import CODINGS, Scheme
+from bosal.plan.sizes import ceil_div
 from bosal.request import LoadOptions
 
 
 def cache_memory(file: ModelFile, context: int) -> dict[str, Any]:
     """The bytes of one sequence's pages and slot, as fields of `info`. Checkpoints are further slots."""
     context = LoadOptions(context=context).context or context
-    pages, schemes = -(-context // PAGE), _sizes(build_plan(describe(file), file, context))
+    pages, schemes = ceil_div(context, PAGE), _sizes(build_plan(describe(file), file, context))
     memory = {name: pages * sizes.page_bytes + sizes.slot_bytes for name, sizes in schemes.items()}
     return {"cache_memory_tokens": context, "cache_memory": memory}
 

@@ -12,6 +12,7 @@ from bosal.api.session_file import CacheBytes, SavedCache
 from bosal.cache.prefix import Page
 from bosal.engine.sequence import ScoreJob
 from bosal.plan.batch import PAGE
+from bosal.plan.sizes import ceil_div
 
 TOKEN = np.dtype("<i4")
 FILLER = 0
@@ -70,7 +71,7 @@ def restore_cache(runner: Runner, saved: SavedCache, source: CacheBytes) -> None
     if backend.cache_identity is None or saved.identity != _identity(runner):
         return
     pages_start = saved.tokens * TOKEN.itemsize
-    slot_start = pages_start + -(-saved.tokens // PAGE) * backend.page_bytes
+    slot_start = pages_start + ceil_div(saved.tokens, PAGE) * backend.page_bytes
     if not saved.tokens or saved.bytes != slot_start + backend.slot_bytes:
         raise source.damaged("its cache has the wrong size")
     if saved.tokens > runner.capacity:

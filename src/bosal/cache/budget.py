@@ -6,6 +6,7 @@ from typing import NamedTuple
 from bosal.backends.base import Backend
 from bosal.errors import InvalidRequest
 from bosal.plan.batch import PAGE
+from bosal.plan.sizes import ceil_div
 
 CHECKPOINTS_PER_SEQUENCE = 3  # near the end of a prompt, at the end of a reply, and where requests diverged
 SPARE_CHECKPOINTS = 8
@@ -38,7 +39,7 @@ class Budget:
                 f"The cache's budget is {total:,} bytes, and this model needs at least {least:,}. "
                 "Raise cache_bytes, or free some memory."
             )
-        slots, context_pages = sequences, -(-context // PAGE)
+        slots, context_pages = sequences, ceil_div(context, PAGE)
         if backend.slot_bytes:
             share = min(total // 2, total - backend.page_bytes) if backend.page_bytes else total
             wanted = sequences * (1 + CHECKPOINTS_PER_SEQUENCE) + SPARE_CHECKPOINTS

@@ -5,6 +5,7 @@ from collections import OrderedDict, deque
 from bosal.cache.pool import Pool
 from bosal.cache.prefix import Page
 from bosal.plan.batch import PAGE
+from bosal.plan.sizes import ceil_div
 
 # A prefix: its length, its last full page (or the index's root), and its tokens after that page.
 Prefix = tuple[int, Page, tuple[int, ...]]
@@ -50,7 +51,7 @@ class Checkpoints:
             self.saved.move_to_end(prefix)
             self._shared[prefix] = None
             self._shared.move_to_end(prefix)
-            if len(self._shared) > -(-self.slots.size // 4):
+            if len(self._shared) > ceil_div(self.slots.size, 4):
                 self._shared.popitem(last=False)
         else:
             self._served_once.append(prefix)

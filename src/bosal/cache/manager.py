@@ -11,6 +11,7 @@ from bosal.cache.checkpoints import Checkpoints
 from bosal.cache.pool import Pool
 from bosal.cache.prefix import Page
 from bosal.plan.batch import PAGE
+from bosal.plan.sizes import ceil_div
 
 IDLE_PER_BUSY_PAGE = 4
 
@@ -51,7 +52,7 @@ class CacheManager:
         full, rest = divmod(length, PAGE)
         pages = path[:full]
         spare = self.pages.free + len(self.idle) - sum(page.users == 0 for page in pages)
-        if -(-len(tokens) // PAGE) - full > spare or not self.checkpoints.available:
+        if ceil_div(len(tokens), PAGE) - full > spare or not self.checkpoints.available:
             return None
 
         # Whatever is evicted keeps its bytes until it is written, so a source may be evicted to become the target.
